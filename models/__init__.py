@@ -1,0 +1,1 @@
+"""What is learned. Tables in, results out; no Kafka and no Redis."""

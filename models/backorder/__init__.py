@@ -1,0 +1,1 @@
+"""Backorder risk from inventory snapshots."""

@@ -1,0 +1,1 @@
+"""Training one model across parties that keep their rows to themselves."""

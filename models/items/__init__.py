@@ -1,0 +1,1 @@
+"""Item recommendations for buyers."""

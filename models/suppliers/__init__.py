@@ -1,0 +1,1 @@
+"""Supplier shortlists for procurement events."""

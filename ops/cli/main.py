@@ -1,0 +1,23 @@
+"""The `purveyor` command."""
+
+import sys
+
+import typer
+
+from purveyor.schemas.errors import UserError
+
+app = typer.Typer(
+    help="Supplier shortlists, item recommendations and backorder alerts, streamed over Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Rich's help takes longer to import than all the rest, and its tracebacks could show secrets.
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        sys.exit(f"purveyor: {error}")

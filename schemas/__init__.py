@@ -1,0 +1,1 @@
+"""What is said: messages, topics, settings, and the decoding of batches and files."""

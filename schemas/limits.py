@@ -1,0 +1,12 @@
+"""Every limit on input, stated once."""
+
+MESSAGE_BYTES = 1_000_000  # just under a Kafka broker's default message.max.bytes
+NESTING = 32  # levels of JSON arrays and objects
+ID_LENGTH = 1_000  # characters, for ids and labels
+TEXT_LENGTH = 100_000  # characters, for names and descriptions
+LIST_LENGTH = 10_000
+LOTS = 1_000
+K = 1_000
+MAGNITUDE = 1e15  # of any quantity or value; whole numbers up to here are exact as floats
+YEARS = (1980, 2200)  # outside these, a time is almost always a number that was read as one
+UNPACKED_FILE_BYTES = 20_000_000_000

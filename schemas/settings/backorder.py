@@ -1,0 +1,7 @@
+"""Settings of backorder alerts."""
+
+from purveyor.schemas.settings.group import Group
+
+
+class BackorderSettings(Group):
+    """The `[backorder]` section."""

@@ -1,0 +1,38 @@
+"""Settings of TLS and SASL towards a Kafka cluster."""
+
+from typing import Literal, Self
+
+from pydantic import FilePath, SecretStr, model_validator
+
+from purveyor.schemas.settings.group import Group
+
+
+class KafkaSecurity(Group):
+    protocol: Literal["PLAINTEXT", "SSL", "SASL_SSL", "SASL_PLAINTEXT"] | None = None
+    """If unset: SASL_SSL with a username, SSL with a certificate file, and otherwise PLAINTEXT."""
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    """The SASL mechanism."""
+    username: str | None = None
+    """The SASL user."""
+    password: SecretStr | None = None
+    """The SASL password."""
+    ca_file: FilePath | None = None
+    """Certificates to trust, in PEM; the system's if unset."""
+    cert_file: FilePath | None = None
+    """This client's certificate, in PEM."""
+    key_file: FilePath | None = None
+    """This client's private key, in PEM."""
+
+    @property
+    def effective_protocol(self) -> str:
+        if self.protocol:
+            return self.protocol
+        if self.username:
+            return "SASL_SSL"
+        return "SSL" if self.ca_file or self.cert_file else "PLAINTEXT"
+
+    @model_validator(mode="after")
+    def _credentials_come_together(self) -> Self:
+        if self.effective_protocol.startswith("SASL") and not (self.username and self.password):
+            raise ValueError("SASL needs both a username and a password")
+        return self

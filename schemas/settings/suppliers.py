@@ -1,0 +1,7 @@
+"""Settings of supplier shortlists."""
+
+from purveyor.schemas.settings.group import Group
+
+
+class SupplierSettings(Group):
+    """The `[suppliers]` section."""

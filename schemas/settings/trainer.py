@@ -1,0 +1,7 @@
+"""Settings of the archive, retraining and releases."""
+
+from purveyor.schemas.settings.group import Group
+
+
+class TrainerSettings(Group):
+    """The `[trainer]` section."""
