@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, JsonValue
 from safetensors import SafetensorError
 
 from purveyor.schemas.errors import UserError
+from purveyor.schemas.outputs import VERSION_PATTERN
 
 FORMAT = 1
 
@@ -30,7 +31,7 @@ class Card(BaseModel):
     """What a model is, what it learned from and how well it did."""
 
     kind: Kind
-    version: str = Field(default_factory=_new_version, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")
+    version: str = Field(default_factory=_new_version, pattern=VERSION_PATTERN)
     recipe: Recipe = "default"
     trained_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     rows: int

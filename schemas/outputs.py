@@ -1,9 +1,11 @@
 """The messages that Purveyor publishes. The jobs build plain dicts for speed; tests hold them to these models."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+
+VERSION_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"  # a model's version becomes a file name
 
 
 class Output(BaseModel):
@@ -78,8 +80,9 @@ class BackorderAlert(Answer):
 class ModelRelease(Output):
     """The version of a model that workers should now serve."""
 
+    id: str
     kind: str
-    version: str
+    version: Annotated[str, Field(pattern=VERSION_PATTERN)]
     at: datetime
     reason: str
 
@@ -98,6 +101,6 @@ class DeadLetter(Output):
     key: str | None
     """Base64."""
     value: str | None
-    """Base64."""
+    """Base64. Null for a tombstone, or if the letter would be too large for its topic, as `reason` then says."""
     headers: list[tuple[str, str | None]]
     """Names, and values in Base64."""

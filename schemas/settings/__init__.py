@@ -1,7 +1,7 @@
 """All settings. Flags come first, then `PURVEYOR_*` variables, then `purveyor.toml`."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Literal
 
 from platformdirs import user_data_dir
 from pydantic import Field, SecretStr, field_validator
@@ -58,6 +58,8 @@ class Settings(BaseSettings):
     """A name that a worker keeps across restarts and shares with no other. If unset, the host name and a number."""
     session_timeout: float = Field(10, ge=6)
     """Seconds of silence after which a worker's partitions go to the others."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least that is logged."""
     web_port: int = Field(8642, ge=0, le=65535)
     """The port of the dashboard, metrics and health checks; 0 takes a free one."""
 

@@ -1,0 +1,121 @@
+"""A Kafka consumer that hands over whole record batches. This is the one module that uses aiokafka's internals."""
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.consumer.fetcher import FetchResult
+
+from purveyor.streams.kafka import Cluster
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class Record(Protocol):
+    """A record as aiokafka's compiled parser makes it."""
+
+    offset: int
+    timestamp: int  # milliseconds
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
+    """Reads committed records only, and commits nothing by itself.
+
+    `getmany()` gives lists of `Record`. For each partition it stops at the first record batch that brings it to
+    `chunk` records, so a well-compressed fetch is unpacked a piece at a time.
+    """
+
+    def __init__(self, cluster: Cluster, *, chunk: int = 1000, **options: Any) -> None:
+        self._chunk = chunk
+        fixed = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
+        super().__init__(**cluster.options | fixed | {"fetch_max_bytes": 8 << 20} | options)
+
+    async def start(self) -> None:
+        await super().start()
+        self._fetcher._records = _Fetched(self._chunk)
+
+    async def stop(self) -> None:
+        # aiokafka keeps a named member in its group, and the others would wait out its session.
+        if self._coordinator is not None:
+            self._coordinator._group_instance_id = None
+        await super().stop()
+
+    async def partitions(self, topic: str) -> list[TopicPartition]:
+        cluster = await self._client.fetch_all_metadata()
+        return [TopicPartition(topic, partition) for partition in sorted(cluster.partitions_for_topic(topic) or ())]
+
+    def lag(self, partition: TopicPartition) -> int:
+        """Offsets not yet handed over. Transaction markers and open transactions do not count."""
+        state = self._subscription.subscription.assignment.state_value(partition)
+        return max(0, state.lso - state.position) if state and state.lso is not None and state.has_valid_position else 0
+
+
+class _Fetched(OrderedDict[TopicPartition, Any]):
+    """The fetcher's buffer, which makes each result that enters it skip the work that aiokafka does per record."""
+
+    def __init__(self, chunk: int) -> None:
+        super().__init__()
+        self._chunk = chunk
+
+    def __setitem__(self, partition: TopicPartition, result: Any) -> None:
+        if isinstance(result, FetchResult):
+            parts = result._partition_records
+            parts._records = _WholeBatches(parts._records, parts.next_fetch_offset)
+            parts._consumer_record = _records_of
+            # Weak, or the cycle would hold the fetch's bytes until the next garbage collection.
+            result.getall = partial(_take, weakref.proxy(result), self._chunk)
+        super().__setitem__(partition, result)
+
+
+class _Run(NamedTuple):
+    """A batch's records, posing as its last one, so that aiokafka's own checks and transaction filter still apply."""
+
+    offset: int
+    records: list[Record]
+
+
+class _WholeBatches:
+    def __init__(self, source: Any, start: int) -> None:
+        self._source, self._start = source, start
+        self.has_next = source.has_next
+
+    def next_batch(self) -> "_WholeBatches":
+        self._batch = self._source.next_batch()
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batch, name)
+
+    def __next__(self) -> Record:
+        record: Record = next(self._batch)
+        return record
+
+    def __iter__(self) -> Iterator[_Run]:
+        records = list(self._batch)
+        if records and records[0].offset < self._start:  # a fetch begins with the whole batch that holds its offset
+            records = [record for record in records if record.offset >= self._start]
+        if records:
+            yield _Run(records[-1].offset, records)
+
+
+def _records_of(partition: TopicPartition, run: _Run) -> list[Record]:
+    return run.records
+
+
+def _take(result: Any, chunk: int, max_records: int | None) -> list[Record]:
+    records: list[Record] = []
+    if result.has_more() and result.check_assignment(result._topic_partition):
+        for run in result._partition_records:
+            records += run
+            if len(records) >= chunk:
+                result._update_position()
+                return records
+        result._update_position()
+        result._partition_records = None
+    return records

@@ -1,0 +1,114 @@
+"""How to reach a Kafka cluster, and the creation of its topics."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from aiokafka import errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+
+from purveyor.schemas import limits, topics
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.settings.security import KafkaSecurity
+
+DEAD_LETTER_BYTES = 4 * limits.MESSAGE_BYTES  # a letter holds its message in Base64
+_WEEK_MS = str(7 * 24 * 3600 * 1000)
+# Subscribers get a week to see every change, and every tombstone, before compaction takes it.
+COMPACTED = {"cleanup.policy": "compact", "min.compaction.lag.ms": _WEEK_MS, "delete.retention.ms": _WEEK_MS}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    servers: str
+    security: KafkaSecurity
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        if settings.kafka is None:
+            raise UserError("No Kafka is set. Set PURVEYOR_KAFKA, or run `purveyor up`.")
+        return cls(settings.kafka, settings.kafka_security)
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """The arguments that every aiokafka client needs."""
+        security = self.security
+        tls = None
+        if security.effective_protocol.endswith("SSL"):
+            tls = ssl.create_default_context(cafile=security.ca_file)
+            if security.cert_file:
+                tls.load_cert_chain(security.cert_file, security.key_file)
+        return {
+            "bootstrap_servers": [server.strip() for server in self.servers.split(",")],
+            "client_id": "purveyor",
+            "security_protocol": security.effective_protocol,
+            "ssl_context": tls,
+            "sasl_mechanism": security.mechanism,
+            "sasl_plain_username": security.username,
+            "sasl_plain_password": security.password and security.password.get_secret_value(),
+            "request_timeout_ms": 15_000,
+            "metadata_max_age_ms": 30_000,
+        }
+
+    async def start(self, client: Any) -> None:
+        """Connect a client, telling a refusal, which needs a person, from an outage, which may pass."""
+        try:
+            await client.start()
+        except BaseException as error:
+            await close(client)
+            if isinstance(error, errors.SaslAuthenticationFailed | errors.UnsupportedSaslMechanismError):
+                raise UserError(f"Kafka at {self.servers} refused the login. Check kafka_security. {error}") from None
+            raise
+
+    @asynccontextmanager
+    async def admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
+        admin = AIOKafkaAdminClient(**self.options)
+        await self.start(admin)
+        try:
+            yield admin
+        finally:
+            await close(admin)
+
+    async def create_missing(self, wanted: Mapping[str, tuple[int, dict[str, str]]], replication: int | None) -> None:
+        """Create those of the topics, given with their partition counts and configs, that do not exist."""
+        async with self.admin() as admin:
+            missing = set(wanted) - set(await admin.list_topics())
+            if not missing:
+                return
+            copies = replication or min(3, len((await admin.describe_cluster())["brokers"]))
+            # With three copies, an acknowledged message is on two brokers at least.
+            durable = {"min.insync.replicas": str(max(1, copies - 1))}
+            response = await admin.create_topics(
+                [NewTopic(name, wanted[name][0], copies, topic_configs=wanted[name][1] | durable) for name in missing]
+            )
+            for name, code, detail in response.topic_errors:
+                error = errors.for_code(code)
+                if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+                    raise error() if error.retriable else UserError(f"Kafka would not create {name}: {detail}")
+            async with asyncio.timeout(15):
+                while missing - set(await admin.list_topics()):
+                    await asyncio.sleep(0.02)
+
+
+async def close(client: Any) -> None:
+    """Let go of a client. One whose broker is gone would wait for it without end."""
+    with suppress(Exception):
+        async with asyncio.timeout(3):
+            await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+
+
+async def ensure_topics(settings: Settings) -> None:
+    """Create the input and output topics that are missing."""
+    wanted = {
+        settings.topic(topic.name): (settings.partitions, COMPACTED if topic.compacted else {})
+        for topic in (*topics.INPUTS, *topics.OUTPUTS)
+    }
+    wanted[settings.topic(topics.RELEASES.name)] = 1, COMPACTED
+    # A dead letter may be the only copy of its message, so none expires.
+    letters = {"max.message.bytes": str(DEAD_LETTER_BYTES), "retention.ms": "-1"}
+    wanted[settings.topic(topics.DEAD_LETTERS.name)] = 1, letters
+    await Cluster.of(settings).create_missing(wanted, settings.replication)

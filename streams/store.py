@@ -1,0 +1,62 @@
+"""The store: a folder or any fsspec URL that holds the archive and the model files."""
+
+import os
+from contextlib import suppress
+from secrets import token_hex
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from purveyor.schemas.settings import Settings
+
+
+class Store:
+    """Files by paths like `models/items/x.safetensors`. Calls block, and raise OSError."""
+
+    def __init__(self, settings: Settings) -> None:
+        url = settings.store.get_secret_value() if settings.store else os.path.join(settings.data, "store")
+        self.files, self._root = fsspec.url_to_fs(url, use_listings_cache=False)
+
+    def locate(self, path: str) -> str:
+        """The path as `files` knows it."""
+        return f"{self._root}/{path}"
+
+    def read(self, path: str) -> bytes:
+        content: bytes = self.files.cat_file(self.locate(path))
+        return content
+
+    def write(self, path: str, content: bytes) -> None:
+        """Write all of it or nothing, durably."""
+        target = self.locate(path)
+        if not isinstance(self.files, LocalFileSystem):
+            self.files.pipe_file(target, content)  # an object store shows an object only once it is whole
+            return
+        folder = os.path.dirname(target)
+        os.makedirs(folder, exist_ok=True)
+        draft = f"{folder}/.{token_hex(8)}.draft"
+        try:
+            with open(draft, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
+        finally:
+            with suppress(FileNotFoundError):
+                os.remove(draft)
+        entry = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(entry)
+        finally:
+            os.close(entry)
+
+    def names(self, folder: str) -> list[str]:
+        """The names in a folder, sorted."""
+        try:
+            names = map(os.path.basename, self.files.ls(self.locate(folder), detail=False))
+        except FileNotFoundError:
+            return []
+        return sorted(name for name in names if not name.startswith("."))
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self.files.rm_file(self.locate(path))
