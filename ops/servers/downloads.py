@@ -1,9 +1,10 @@
 """Kafka's jars and Redis's program, each fetched once into the user's cache folder."""
 
-import asyncio
 import hashlib
 import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -95,21 +96,14 @@ def conda_environment(package: str, folder: Path) -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not installed.exists() or installed.read_text() != package:
-            # In a thread, since the caller's may already be running an event loop.
-            with Console(stderr=True).status(f"Fetching {package.split()[0]}, once"), ThreadPoolExecutor(1) as pool:
-                pool.submit(asyncio.run, _install(package, folder)).result()
+            name = package.split()[0]
+            command = [sys.executable, "-P", "-m", f"{__package__}.conda", package, str(folder)]
+            with Console(stderr=True).status(f"Fetching {name}, once"):
+                result = subprocess.run(command, capture_output=True, text=True)
+            if result.returncode:
+                raise UserError(
+                    f"{name} is not on PATH, and cannot be fetched from conda-forge ({result.stderr.strip()}). "
+                    "Install it with your package manager."
+                )
             installed.write_text(package)
     return folder
-
-
-async def _install(package: str, folder: Path) -> None:
-    import rattler
-
-    try:
-        records = await rattler.solve(["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, folder, show_progress=False)
-    except Exception as error:  # rattler's errors share no base class
-        raise UserError(
-            f"{package.split()[0]} is not on PATH and cannot be fetched from conda-forge ({error}). "
-            "Install it with your package manager."
-        ) from None
