@@ -23,6 +23,14 @@ def is_free(port: int, host: str = HOST) -> bool:
     return True
 
 
+def accepts(port: int, host: str = HOST) -> bool:
+    try:
+        socket.create_connection((host, port), timeout=1).close()
+    except OSError:
+        return False
+    return True
+
+
 def free_port(preferred: int | None = None) -> int:
     port = preferred
     while not (port and is_free(port)):
