@@ -1,0 +1,61 @@
+"""Rows of users' files as Kafka records."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+
+import polars as pl
+
+from purveyor.schemas import limits, tables
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.files import BadRow
+from purveyor.schemas.files.reading import FILE, ROW
+from purveyor.schemas.inputs import Message
+from purveyor.schemas.mapping import UNMAPPED_HEADER
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.topics import HISTORY_HEADER, Topic
+
+Keyed = list[tuple[bytes, bytes]]
+
+_PATIENCE = 20  # seconds to wait for a Kafka that is away
+
+
+def encoded(topic: Topic[Message], batch: pl.DataFrame, bad_row: Callable[[BadRow], None]) -> Keyed:
+    """The key and JSON of each row of a batch from `read_batches`, without its null fields."""
+    if batch.is_empty():
+        return []
+    filled = batch.select(name for name in tables.schema(topic.message) if batch[name].null_count() < len(batch))
+    texts = filled.select(pl.struct(pl.all()).struct.json_encode()).to_series()
+    if any(column.has_nulls() or column.dtype.is_nested() for column in filled):
+        # Inside a JSON string every quotation mark has a backslash before it, so these match only fields.
+        texts = texts.str.replace_all(r',"[a-z0-9_]+":null', "").str.replace_all(r'\{"[a-z0-9_]+":null,?', "{")
+    sizes = texts.str.len_bytes()
+    for at in (sizes > limits.MESSAGE_BYTES).arg_true():
+        reason = f"the message would have {sizes[at]:,} bytes, and the limit is {limits.MESSAGE_BYTES:,}"
+        bad_row(BadRow(batch[FILE][at], batch[ROW][at], "", reason, texts[at]))
+    fits = sizes <= limits.MESSAGE_BYTES
+    keys = [topic.key_of(row).encode() for row in batch.select(topic.key).filter(fits).to_dicts()]
+    return list(zip(keys, texts.filter(fits).cast(pl.Binary).to_list(), strict=True))
+
+
+async def send(batches: Iterator[Keyed], topic: Topic[Message], settings: Settings, *, history: bool) -> int:
+    """Returns the number of messages once the brokers have them all. The next batch is read while one is sent."""
+    from purveyor.streams.kafka import Cluster, ensure_topics
+    from purveyor.streams.publisher import Oversize, Publisher
+    from purveyor.streams.retry import TRANSIENT
+
+    headers = [(name, b"1") for name in (UNMAPPED_HEADER, HISTORY_HEADER)[: 1 + history]]
+    sent = 0
+    try:
+        batch = next(batches, None)  # so that a file of the wrong shape is refused before anything is created
+        await ensure_topics(settings)
+        async with Publisher(Cluster.of(settings), patience=_PATIENCE) as publisher:
+            while batch is not None:
+                following = asyncio.create_task(asyncio.to_thread(next, batches, None))
+                await publisher.send(settings.topic(topic.name), [(key, value, headers) for key, value in batch])
+                sent += len(batch)
+                batch = await following
+    except (UserError, Oversize, *TRANSIENT) as error:
+        reason = str(error) if isinstance(error, UserError | Oversize) else f"Kafka at {settings.kafka}: {error!r}"
+        before = f"\n{sent:,} messages were published before this. It is safe to publish them again." if sent else ""
+        raise UserError(reason + before) from None
+    return sent

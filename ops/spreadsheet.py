@@ -1,0 +1,120 @@
+"""Results as a CSV file or a workbook that a planner can open. No user's text becomes a formula."""
+
+import csv
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from purveyor.schemas.errors import UserError
+
+RowWriter = Callable[[Sequence[object]], object]
+Result = dict[str, Any]
+Row = tuple[Any, ...]
+
+SHEET_ROWS = 1_048_575  # Excel's limit, less the header
+_FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+_RISK = ("sku", "location", "probability", "status", "severity", "days_of_cover", "shortfall", "as_of", "reasons")
+_ORIGIN = ("basis", "model_version")
+_WIDTHS = {"reasons": 80, "note": 40, "event_id": 28, "supplier_id": 32, "as_of": 18, "rank": 7}
+
+
+def _ranked(entries: Iterable[Result], name: str) -> Iterator[Row]:
+    return ((rank, entry[name], entry["score"], "; ".join(entry["reasons"])) for rank, entry in enumerate(entries, 1))
+
+
+def _supplier_rows(results: Iterable[Result]) -> Iterator[Row]:
+    for result in results:
+        for part in (result, *(result.get("lots") or ())):
+            for entry in list(_ranked(part["suppliers"], "supplier_id")) or [(None,) * 4]:
+                yield result["event_id"], part.get("lot_id"), *entry, part.get("note"), *map(result.get, _ORIGIN)
+
+
+def _item_rows(results: Iterable[Result]) -> Iterator[Row]:
+    for result in results:
+        for name in ("new_items", "next_order"):
+            for entry in _ranked(result[name], "item_id"):
+                yield result["buyer_id"], name.replace("_", " "), *entry, *map(result.get, _ORIGIN)
+
+
+def _risk_rows(results: Iterable[Result]) -> Iterable[Row]:
+    def row(result: Result) -> Row:
+        as_of = result.get("as_of")
+        cells = {
+            "as_of": datetime.fromisoformat(as_of) if isinstance(as_of, str) else as_of,
+            "reasons": "; ".join(result.get("reasons") or ()),
+        }
+        return tuple(map((result | cells).get, _RISK + _ORIGIN))
+
+    return sorted(map(row, results), key=lambda row: -row[_RISK.index("probability")])
+
+
+_LAYOUTS: dict[str, tuple[tuple[str, ...], Callable[[Iterable[Result]], Iterable[Row]]]] = {
+    "suppliers": (("event_id", "lot_id", "rank", "supplier_id", "score", "reasons", "note", *_ORIGIN), _supplier_rows),
+    "items": (("buyer_id", "list", "rank", "item_id", "score", "reasons", *_ORIGIN), _item_rows),
+    "backorder": (_RISK + _ORIGIN, _risk_rows),
+}
+
+
+def write(results: Iterable[Result], kind: str, path: Path) -> None:
+    """A row for each ranked supplier or item, best first, or for each snapshot, riskiest first."""
+    header, rows = _LAYOUTS[kind]
+    if path.suffix.lower() == ".xlsx":
+        _write_workbook(header, iter(rows(results)), kind, path)
+    elif path.suffix.lower() == ".csv":
+        with csv_rows(path) as add:
+            add(header)
+            for row in rows(results):
+                add(row)
+    else:
+        raise UserError(f"{path}: a spreadsheet's name ends in .csv or .xlsx.")
+
+
+@contextmanager
+def csv_rows(path: Path) -> Iterator[RowWriter]:
+    def inert(cell: object) -> object:
+        if isinstance(cell, datetime):
+            return cell.isoformat()
+        return "'" + cell if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_SIGNS) else cell
+
+    try:
+        # Without the byte-order mark, Excel reads the file in the system's code page.
+        file = path.open("w", encoding="utf-8-sig", newline="")
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}.") from None
+    with file:
+        # Quoted, a text stays one cell where the list separator is a semicolon or a tab.
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        yield lambda row: writer.writerow(map(inert, row))
+
+
+def _write_workbook(header: Sequence[str], rows: Iterator[Row], title: str, path: Path) -> None:
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
+
+    book = Workbook(path, {"constant_memory": True, "use_zip64": True, "nan_inf_to_errors": True})
+    bold = book.add_format({"bold": True})
+    styles = {"probability": "0.0%", "score": "0.000", "days_of_cover": "0.0", "as_of": "yyyy-mm-dd hh:mm"}
+    formats = {name: book.add_format({"num_format": style}) for name, style in styles.items()}
+    count = SHEET_ROWS
+    while count == SHEET_ROWS:
+        sheet, count = book.add_worksheet(f"{title} {len(book.worksheets()) + 1}".removesuffix(" 1")), 0
+        for column, name in enumerate(header):
+            sheet.set_column(column, column, _WIDTHS.get(name, 15), formats.get(name))
+            sheet.write_string(0, column, name, bold)
+        for count, row in enumerate(islice(rows, SHEET_ROWS), 1):
+            for column, cell in enumerate(row):
+                if isinstance(cell, str):
+                    sheet.write_string(count, column, cell)
+                elif isinstance(cell, datetime):
+                    sheet.write_datetime(count, column, cell.astimezone(UTC).replace(tzinfo=None), formats["as_of"])
+                elif cell is not None:
+                    sheet.write_number(count, column, cell)
+        sheet.freeze_panes(1, 0)
+        sheet.autofilter(0, 0, count, len(header) - 1)
+    try:
+        book.close()
+    except FileCreateError as error:
+        raise UserError(f"{path} cannot be written: {error}.") from None

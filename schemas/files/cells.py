@@ -1,0 +1,136 @@
+"""A column of raw cells as a field's values. Each distinct cell is read once and checked by the pydantic model."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+from pydantic_core import from_json
+
+from purveyor.schemas.files.fields import RowField
+from purveyor.schemas.files.notation import Notation
+from purveyor.schemas.files.sheets import Sheet
+from purveyor.schemas.tables import TIME
+
+# "NA" and "none" may well be a region or a name, so they are missing only where a text cannot stand.
+_NO_TEXT = ["", "NULL", "\\N", "#N/A"]
+_NO_VALUE = ["", "null", "\\n", "#n/a", "n/a", "na", "n.a.", "nan", "nat", "none", "-", "--", "\u2013", "\u2014", "?"]
+_BLANKS = " \t\r\n\u00a0\u200b\u202f\u3000\ufeff"
+_ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
+_YES_NO = dict.fromkeys(("1.0", "ja", "oui", "si", "sí", "sì", "sim", "wahr", "vrai", "verdadero", "vero"), "yes")
+_YES_NO |= dict.fromkeys(("0.0", "nein", "non", "não", "nee", "falsch", "faux", "falso"), "no")
+
+Errors = dict[Any, ValueError]  # by cell
+
+
+def tidied(cells: pl.Series, sheet: Sheet) -> pl.Series:
+    """Without the padding and the spreadsheet's guards (="007", '007) that are no part of a value."""
+    if not sheet.typed_by_hand or cells.dtype != pl.String:
+        return cells
+    cells = cells.str.strip_chars(_BLANKS)
+    if cells.str.contains("^[=']|\r").any():
+        cells = cells.str.replace(r"""^="(.*)"$|^'([\d=+@-].*)$""", "$1$2").str.replace_all("\r\n?", "\n")
+    return blanked(cells, cells.is_in(_NO_TEXT))
+
+
+def blanked(cells: pl.Series, where: pl.Series) -> pl.Series:
+    return cells.set(where.fill_null(False), None) if where.any() else cells
+
+
+@dataclass(frozen=True)
+class CellReader:
+    name: str
+    field: RowField
+    notation: Notation
+    sheet: Sheet
+    factor: float = 1
+
+    def read(self, cells: pl.Series) -> tuple[pl.Series, dict[int, ValueError]]:
+        """The values, and the error of each row that has one."""
+        dtype = self.field.dtype
+        if dtype != pl.String and cells.dtype == pl.String:
+            distinct = cells.unique()
+            empty = distinct.filter(distinct.str.strip_chars().str.to_lowercase().is_in(_NO_VALUE))
+            cells = blanked(cells, cells.is_in(empty.implode())) if len(empty) else cells
+        if not dtype.is_numeric():
+            values, errors = self._each(cells)
+            return values, _by_row(cells, errors)
+        numbers, errors = self.notation.numbers(cells, self.sheet.point) if cells.dtype == pl.String else (cells, {})
+        numbers = numbers * self.factor
+        distinct_numbers = numbers.drop_nulls().unique().to_list()
+        _, reasons = self.field.check(distinct_numbers)
+        refused = {
+            distinct_numbers[at]: ValueError(f"{why}, not {distinct_numbers[at]:g}") for at, why in reasons.items()
+        }
+        return numbers.cast(dtype, strict=False), _by_row(numbers, refused) | _by_row(cells, errors)
+
+    def _each(self, cells: pl.Series) -> tuple[pl.Series, Errors]:
+        distinct = cells.drop_nulls().unique()
+        texts: list[str] = distinct.to_list()
+        errors: Errors = {}
+        parsed: list[Any] = texts
+        if parse := self._parser(distinct):
+            parsed = []
+            for text in texts:
+                try:
+                    parsed.append(parse(text))
+                except ValueError as error:
+                    parsed.append(None)
+                    errors[text] = error
+        values, reasons = self.field.check(parsed)
+        for at, reason in reasons.items():
+            errors.setdefault(texts[at], ValueError(f"{reason} (got {texts[at][:60]!r})"))
+        if self.field.dtype == pl.String and not parse:
+            return cells, errors
+        if self.field.dtype.is_nested():
+            as_json = self.field.rule.dump_json(values, warnings=False).decode()
+            typed = pl.Series([as_json]).str.json_decode(pl.List(self.field.dtype))[0]
+        else:
+            typed = pl.Series(values, dtype=self.field.dtype)
+        positions = cells.replace_strict(distinct, pl.int_range(len(distinct), eager=True), default=None)
+        return typed.gather(positions.cast(pl.UInt32)), errors
+
+    def _parser(self, distinct: pl.Series) -> Callable[[str], object] | None:
+        dtype = self.field.dtype
+        if dtype == TIME:
+            self.notation.study_dates(distinct.filter(~distinct.str.contains(r"^\d{4}-")).to_list())
+            return self.notation.time
+        if dtype == pl.Boolean:
+            return lambda text: _YES_NO.get(text.strip().lower(), text.strip())
+        if dtype.is_nested():
+            return self._nested
+        if self.name == "status":
+            return str.lower
+        is_id = self.name == "sku" or self.name.endswith("_id")
+        return _unrounded if is_id and self.sheet.typed_by_hand and distinct.str.contains(r"E\+").any() else None
+
+    def _nested(self, text: str) -> object:
+        of_texts = self.field.dtype == pl.List(pl.String)
+        if text.startswith(("[", "{")) or not of_texts:
+            try:
+                value = from_json(text)
+            except ValueError:
+                raise ValueError(f"{text[:60]!r} is not JSON") from None
+        else:
+            value = [part for part in map(str.strip, re.split(r"[;|\n]", text)) if part]
+        missing = self.notation.mapping.missing
+        if missing and of_texts and isinstance(value, list):
+            return [part for part in value if (part if isinstance(part, str) else json.dumps(part)) not in missing]
+        return value
+
+
+def _unrounded(text: str) -> str:
+    if _ROUNDED_ID.fullmatch(text):
+        raise ValueError(f"a spreadsheet has rounded the id to {text}. Export the column as text")
+    return text
+
+
+def _by_row(cells: pl.Series, errors: Errors) -> dict[int, ValueError]:
+    if not errors:
+        return {}
+    rows = cells.is_in(pl.Series(list(errors), dtype=cells.dtype).implode()).arg_true()
+    # NaN is no key of a dict, being unequal to itself.
+    fallback = ValueError("Input should be a finite number")
+    return {row: errors.get(cell, fallback) for row, cell in zip(rows, cells.gather(rows), strict=True)}

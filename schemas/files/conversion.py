@@ -1,0 +1,181 @@
+"""A mapping at work: sheets of a user's rows in, rows of a topic's table out. Files and topics share it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+
+import polars as pl
+
+from purveyor.schemas import tables
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.files import parts
+from purveyor.schemas.files.cells import CellReader, blanked, tidied
+from purveyor.schemas.files.fields import PARTS, RowField, row_fields, stand_in
+from purveyor.schemas.files.notation import Notation
+from purveyor.schemas.files.sheets import Records, Sheet, folded
+from purveyor.schemas.inputs import Message
+from purveyor.schemas.mapping import FILE_NAME, Mapping
+from purveyor.schemas.topics import Topic
+
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_WEEKS = {"days": 1 / 7, "weeks": 1, "months": 365.25 / 12 / 7}
+
+
+@dataclass(frozen=True)
+class Converted:
+    sheet: Sheet
+    table: pl.DataFrame  # the good rows, with the column parts.ROW
+    problems: dict[int, tuple[str, ValueError]]  # the field and error of each bad row, by position in the sheet
+    dropped: int
+    given: list[str]  # the fields that the sheet has
+
+
+@dataclass(frozen=True)
+class Conversion:
+    topic: Topic[Message]
+    mapping: Mapping
+    keep: Sequence[str] = ()
+    file_name: str = ""
+
+    def __post_init__(self) -> None:
+        mapping = self.mapping
+        for name in (*mapping.columns, *mapping.constants, *mapping.values, *mapping.multiply):
+            if name not in self.fields:
+                hint = _nearest(name, self.fields)
+                raise UserError(f"{self.topic.name} has no field {name!r}.{hint} Its fields: {', '.join(self.fields)}.")
+        for name in mapping.multiply:
+            if not self.fields[name].dtype.is_numeric():
+                raise UserError(f"{name} is not a number, so it cannot be multiplied.")
+
+    @property
+    def fields(self) -> dict[str, RowField]:
+        return row_fields(self.topic)
+
+    @cached_property
+    def wanted(self) -> set[str]:
+        """The folded names of all columns that would be read."""
+        columns = [column for name in self.fields for column in self.columns_of(name)]
+        columns += [*self.mapping.drop, *self.mapping.only, *self.keep]
+        return {folded(name) for column in columns for name in (column, column.partition(".")[0])}
+
+    def columns_of(self, name: str) -> list[str]:
+        sources = [] if name in self.mapping.constants else self.mapping.columns.get(name, [name])
+        return [column for source in sources for column in _PLACEHOLDER.findall(source) or [source]]
+
+    def check_columns(self, sheet: Sheet) -> None:
+        """Refuse a file that lacks a column which the mapping names or the topic needs."""
+        names = list(dict.fromkeys(sheet.names))
+        listing = f"Its columns: {', '.join(names[:100])}."
+        named = [column for name in self.mapping.columns for column in self.columns_of(name)]
+        for column in (*named, *self.mapping.drop, *self.mapping.only, *self.keep):
+            if column not in self.fields.keys() & set(self.keep) and self._column(sheet, column) is None:
+                raise UserError(f"there is no column {column!r}.{_nearest(column, names)} {listing}")
+        for name, field in self.fields.items():
+            choices = [name, *filter(None, [stand_in(self.topic, name)])]
+            if field.required and all(self._cells(sheet, choice) is None for choice in choices):
+                asked = "item_id" if name == "lines" else name
+                hint = _nearest(asked, [own for own in names if folded(own) not in self.wanted], cutoff=0.3)
+                raise UserError(f"no column is {asked}.{hint} Name it with --column {asked}=COLUMN. {listing}")
+
+    def convert(self, sheet: Sheet, notation: Notation) -> Converted:
+        if isinstance(sheet, Records) and self.topic.name in PARTS:
+            mapped = [name for name in PARTS[self.topic.name].model_fields if name in self.mapping.columns]
+            for column in (column for name in mapped for column in self.columns_of(name)):
+                sheet = sheet.spread(column)
+        wanted = self._wanted_rows(sheet)
+        columns = {parts.ROW: pl.Series(sheet.rows, dtype=pl.Int64)}
+        problems: dict[int, tuple[str, ValueError]] = {}
+        for name, field in self.fields.items():
+            if (cells := self._cells(sheet, name)) is not None:
+                reader = CellReader(name, field, notation, sheet, self._factor(name))
+                columns[name], errors = reader.read(blanked(cells, ~wanted))
+                problems = {at: (name, error) for at, error in errors.items()} | problems
+        given = list(columns)[1:]
+        extra = [name for name in self.keep if name not in self.fields]
+        columns |= {name: cells for name in extra if (cells := self._column(sheet, name)) is not None}
+        absent = {name: field.dtype for name, field in self.fields.items()} | dict.fromkeys(extra, pl.String())
+        rows = pl.DataFrame(columns).with_columns(
+            pl.lit(None, dtype).alias(name) for name, dtype in absent.items() if name not in columns
+        )
+        rows = parts.completed(self.topic, rows, given)
+        for name, field in self.fields.items():
+            if field.required and rows[name].has_nulls():
+                if sheet.typed_by_hand and not field.check([""])[1]:
+                    rows = rows.with_columns(pl.col(name).fill_null(""))
+                missing = (stand_in(self.topic, name) if name not in given else None) or name, ValueError("is missing")
+                problems = dict.fromkeys((rows[name].is_null() & wanted).arg_true(), missing) | problems
+        good = wanted.clone().scatter(sorted(problems), False) if problems else wanted
+        kept = dict.fromkeys([*tables.schema(self.topic.message), *self.keep, parts.ROW])
+        return Converted(sheet, rows.select(list(kept)).filter(good), problems, int((~wanted).sum()), given)
+
+    def _factor(self, name: str) -> float:
+        return self.mapping.multiply.get(name, 1) * (_WEEKS[self.mapping.lead_time_unit] if name == "lead_time" else 1)
+
+    def _wanted_rows(self, sheet: Sheet) -> pl.Series:
+        def among(column: str, values: list[str]) -> pl.Series:
+            cells = self._column(sheet, column, raw=True)
+            cells = _repeated("", sheet) if cells is None else cells
+            return _comparable(cells).is_in(_comparable(pl.Series(values, dtype=pl.String)).implode())
+
+        wanted = pl.repeat(True, len(sheet.rows), eager=True)
+        for column, values in self.mapping.drop.items():
+            wanted &= ~among(column, values)
+        for column, values in self.mapping.only.items():
+            wanted &= among(column, values)
+        return wanted
+
+    def _column(self, sheet: Sheet, name: str, as_number: bool = False, raw: bool = False) -> pl.Series | None:
+        cells = _repeated(self.file_name, sheet) if name == FILE_NAME else sheet.column(name, as_number)
+        if cells is None:
+            return None
+        cells = tidied(cells, sheet)
+        if self.mapping.missing and not raw:
+            missing = pl.Series(self.mapping.missing).cast(cells.dtype, strict=False).drop_nulls()
+            cells = blanked(cells, cells.is_in(missing.implode()))
+        return cells
+
+    def _cells(self, sheet: Sheet, name: str) -> pl.Series | None:
+        if name in self.mapping.constants:
+            constant = _repeated(self.mapping.constants[name], sheet)
+            plain = constant.cast(pl.Float64, strict=False)
+            return plain if self.fields[name].dtype.is_numeric() and not plain.has_nulls() else constant
+        sources, values = self.mapping.columns.get(name, [name]), self.mapping.values.get(name)
+        as_number = self.fields[name].dtype.is_numeric() and len(sources) == 1 and not values
+        found = [cells for source in sources if (cells := self._source(sheet, source, as_number)) is not None]
+        if not found:
+            return None
+        cells = found[0]
+        if len(found) > 1:
+            texts = pl.concat_list(pl.lit(cells) for cells in found).list.drop_nulls().list.unique(maintain_order=True)
+            cells = pl.select(pl.when(texts.list.len() > 0).then(texts.list.join(" | "))).to_series()
+        if values:
+            swaps = dict(zip(_comparable(pl.Series(list(values))), values.values(), strict=True))
+            cells = _comparable(cells).replace_strict(swaps, default=values.get("*", cells), return_dtype=pl.String)
+        return cells
+
+    def _source(self, sheet: Sheet, source: str, as_number: bool) -> pl.Series | None:
+        pieces = _PLACEHOLDER.split(source)  # text, column, text, ...
+        if len(pieces) == 1:
+            return self._column(sheet, source, as_number)
+        cells = _repeated(pieces[0], sheet)
+        for column, text in zip(pieces[1::2], pieces[2::2], strict=True):
+            if (part := self._column(sheet, column)) is None:
+                return None
+            cells = cells + part + text
+        return cells
+
+
+def _repeated(text: str, sheet: Sheet) -> pl.Series:
+    return pl.repeat(text, len(sheet.rows), dtype=pl.String, eager=True)
+
+
+def _comparable(cells: pl.Series) -> pl.Series:
+    return cells.fill_null("").str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0+$", "$1")
+
+
+def _nearest(name: str, among: Iterable[str], cutoff: float = 0.5) -> str:
+    by_folded = {folded(own): own for own in among}
+    close = get_close_matches(folded(name), by_folded, n=1, cutoff=cutoff)
+    return f" The nearest is {by_folded[close[0]]!r}." if close else ""

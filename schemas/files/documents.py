@@ -1,0 +1,84 @@
+"""JSON files: one object a line, or one document with a list of them."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import IO, Any
+
+from pydantic_core import from_json
+
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.files.sheets import SHEET_CHARACTERS, SHEET_ROWS, Record, Records, folded
+
+Entry = tuple[int, object, int]  # a row number; its value, or a ValueError of reason and content; its size
+
+
+def is_json_lines(top: Iterable[str]) -> bool:
+    """Whether one of the first lines is a whole object, among others."""
+    lines = [line for line in top if line.strip()]
+    whole = (isinstance(value, dict) for _, value, _ in json_lines(line for line in lines if line.startswith("{")))
+    return len(lines) > 1 and lines[0].lstrip()[0] != "[" and lines[-1].strip()[0] not in "]}" and any(whole)
+
+
+def json_lines(lines: Iterable[str]) -> Iterator[Entry]:
+    for number, line in enumerate(lines, 1):
+        try:
+            yield number, from_json(line), len(line)
+        except ValueError as error:
+            if line.strip():
+                yield number, ValueError(f"is not JSON: {error}".replace(" line 1", ""), line.strip()), 0
+
+
+def document(reopen: Callable[[], IO[str]], wanted: set[str]) -> Iterator[Entry]:
+    """The records of a document of any size: itself, its elements, or those of the list that it wraps."""
+    import ijson
+
+    class Utf8:
+        def __init__(self) -> None:
+            self.text, self.characters = reopen(), 0
+
+        def read(self, size: int) -> bytes:
+            piece = self.text.read(size)
+            self.characters += len(piece)
+            return piece.encode()
+
+    try:
+        prefix = _records_prefix(ijson.parse(Utf8(), multiple_values=True), wanted)
+        source, before = Utf8(), 0
+        for number, value in enumerate(ijson.items(source, prefix, multiple_values=True, use_float=True), 1):
+            yield number, value, source.characters - before
+            before = source.characters
+    except ijson.JSONError as error:
+        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        raise UserError(f"it is not valid JSON: {' '.join(reason.split('(right here)')[0].split())}") from None
+
+
+def _records_prefix(events: Iterator[tuple[str, str, Any]], wanted: set[str]) -> str:
+    for prefix, event, value in islice(events, 100_000):
+        if event == "start_array" and prefix in ("", "releases", "records"):
+            return f"{prefix}.item".lstrip(".")
+        if event == "map_key" and not prefix and folded(value) in wanted | {"ocid"}:
+            break
+        if event == "start_map" and prefix.endswith(".item") and not prefix.startswith("packages"):
+            return prefix
+    return ""
+
+
+def record_sheets(entries: Iterable[Entry]) -> Iterator[Records]:
+    rows: list[int] = []
+    records: list[Record] = []
+    unreadable: list[tuple[int, str, str]] = []
+    characters = 0
+    for number, value, size in entries:
+        if isinstance(value, dict):
+            rows.append(number)
+            records.append(value)
+        elif isinstance(value, ValueError):
+            unreadable.append((number, *value.args))
+        else:
+            unreadable.append((number, "is not a JSON object", json.dumps(value, ensure_ascii=False)))
+        characters += size
+        if len(rows) + len(unreadable) >= SHEET_ROWS or characters > SHEET_CHARACTERS:
+            yield Records(rows=rows, records=records, unreadable=unreadable)
+            rows, records, unreadable, characters = [], [], [], 0
+    yield Records(rows=rows, records=records, unreadable=unreadable)

@@ -1,0 +1,184 @@
+"""Files and folders as tables."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from purveyor.schemas import tables
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.files import parts
+from purveyor.schemas.files.conversion import Conversion, Converted
+from purveyor.schemas.files.fields import PARTS
+from purveyor.schemas.files.formats import sheets
+from purveyor.schemas.files.notation import Ambiguous, Notation
+from purveyor.schemas.files.report import BadRow, FileSummary, Observer
+from purveyor.schemas.files.sheets import SHEET_ROWS, Sheet, folded
+from purveyor.schemas.inputs import Message
+from purveyor.schemas.mapping import Mapping
+from purveyor.schemas.topics import INPUTS, Topic
+
+FILE = "@file"
+ROW = parts.ROW
+_ENDINGS = re.compile(r"(\.(csv|tsv|txt|xls[xmb]?|ods|parquet|json|jsonl|ndjson|gz))+$", re.IGNORECASE)
+_UNOBSERVED = Observer()
+
+
+def read_tables(
+    paths: Sequence[Path],
+    topics: Sequence[Topic[Message]],
+    mapping: Mapping | dict[str, Mapping] | None = None,
+    *,
+    keep: Sequence[str] = (),
+    observer: Observer = _UNOBSERVED,
+) -> tables.Tables:
+    """A table for each topic that has files.
+
+    A single mapping is the first topic's; the others take its notation. `keep` names columns of the first topic's
+    files to carry along as text.
+    """
+    by_topic = mapping if isinstance(mapping, dict) else {topics[0].name: mapping or Mapping()}
+    notation = by_topic.get(topics[0].name, Mapping()).notation()
+    result = {}
+    for topic, files in files_by_topic(paths, topics).items():
+        extra = keep if topic is topics[0] else ()
+        batches = read_batches(files, topic, by_topic.get(topic.name, notation), keep=extra, observer=observer)
+        result[topic.name] = pl.concat([batch.drop(FILE, ROW) for batch in batches], rechunk=True)
+    return result
+
+
+def files_by_topic(paths: Sequence[Path], topics: Sequence[Topic[Message]]) -> dict[Topic[Message], list[Path]]:
+    """A file is the first topic's. A folder holds files named after topics, or else the first topic's alone."""
+    found: dict[Topic[Message], list[Path]] = {}
+    for path in paths:
+        if not path.is_dir():
+            found.setdefault(topics[0], []).append(path)
+            continue
+        files = sorted(file for file in path.iterdir() if _ENDINGS.search(file.name) and file.name[0] not in ".~")
+        if not files:
+            raise UserError(f"{path}: the folder has no CSV, Excel, Parquet or JSON file.")
+        named = {file: topic for file in files if (topic := _topic_named(file))}
+        unnamed = None if topics[0] in named.values() else topics[0]
+        for file in files:
+            if (topic := named.get(file, unnamed)) is not None and topic in topics:
+                found.setdefault(topic, []).append(file)
+    return {topic: found[topic] for topic in topics if topic in found}
+
+
+def _topic_named(file: Path) -> Topic[Message] | None:
+    """Of orders.csv, Orders-2026.xlsx or events.jsonl.gz."""
+    name = folded(re.split(r"[.\d]", file.name)[0])
+    return next((topic for topic in INPUTS if name in (folded(topic.name), topic.name.split("-")[-1])), None)
+
+
+def read_batches(
+    files: Sequence[Path],
+    topic: Topic[Message],
+    mapping: Mapping,
+    *,
+    keep: Sequence[str] = (),
+    observer: Observer = _UNOBSERVED,
+) -> Iterator[pl.DataFrame]:
+    """The topic's table a piece at a time, at least one, with the columns FILE and ROW to say where each row began.
+
+    Rows that are parts of messages are held to the end, since a message's rows may stand anywhere.
+    """
+    conversion = Conversion(topic, mapping, keep)
+    held = []
+    for at, path in enumerate(files):
+        reader = _FileReader(path, replace(conversion, file_name=_ENDINGS.sub("", path.name)), observer, at, len(files))
+        try:
+            for converted in reader.read():
+                table = converted.table.with_columns(pl.lit(str(path)).alias(FILE))
+                if _holds_parts(topic, converted):
+                    held.append(table)
+                else:
+                    yield table
+        except UserError as error:
+            raise error if str(error).startswith(str(path)) else UserError(f"{path}: {error}") from None
+    if held:
+        whole = parts.gathered(pl.concat(held), parts.identity(topic))
+        held.clear()
+        yield whole.clear()
+        for piece in whole.iter_slices(SHEET_ROWS):
+            yield _within_limits(piece, conversion, observer)
+
+
+def _holds_parts(topic: Topic[Message], converted: Converted) -> bool:
+    if topic.name not in PARTS:
+        return False
+    signs = {*PARTS[topic.name].model_fields, *(topic.outcomes if converted.sheet.typed_by_hand else ())}
+    return not signs.isdisjoint(converted.given)
+
+
+def _within_limits(messages: pl.DataFrame, conversion: Conversion, observer: Observer) -> pl.DataFrame:
+    """Good rows can add up to a message with too long a list or text."""
+    refused = parts.over_limits(conversion.topic, messages)
+    for at, (name, reason) in refused.items():
+        observer.bad_row(
+            BadRow(messages[FILE][at], messages[ROW][at], name, f"with the rows that join it: {reason}", "")
+        )
+    return messages.filter(~pl.int_range(pl.len()).is_in(list(refused))) if refused else messages
+
+
+@dataclass(frozen=True)
+class _FileReader:
+    path: Path
+    conversion: Conversion
+    observer: Observer
+    position: int
+    files: int
+
+    def read(self) -> Iterator[Converted]:
+        summary, notation = FileSummary(str(self.path)), Notation(self.conversion.mapping)
+        for sheet in self._sheets(summary):
+            if not summary.sources and sheet.names:
+                self.conversion.check_columns(sheet)
+            converted = self.conversion.convert(sheet, notation)
+            if _ambiguities(converted):
+                converted = self._settled(sheet, notation)
+            self._account(converted, summary)
+            yield converted
+        self.observer.file_read(summary)
+
+    def _sheets(self, summary: FileSummary) -> Iterator[Sheet]:
+        def progress(done: float) -> None:
+            self.observer.progress(f"Reading {self.path.name}", (self.position + done) / self.files)
+
+        return sheets(self.path, self.conversion.wanted, self.conversion.mapping, summary, progress)
+
+    def _settled(self, sheet: Sheet, notation: Notation) -> Converted:
+        """Look through the file for a number or date that can be read only one way."""
+        known = None
+        for other in self._sheets(FileSummary("")):
+            self.conversion.convert(other, notation)
+            if known != (known := (len(notation.marks), len(notation.orders))):
+                converted = self.conversion.convert(sheet, notation)
+                if not _ambiguities(converted):
+                    return converted
+        at = min(_ambiguities(converted))
+        name, error = converted.problems[at]
+        raise UserError(str(BadRow(str(self.path), converted.sheet.rows[at], name, str(error), "")))
+
+    def _account(self, converted: Converted, summary: FileSummary) -> None:
+        sheet, mapping = converted.sheet, self.conversion.mapping
+        summary.rows += len(sheet.rows) + len(sheet.unreadable)
+        summary.dropped += converted.dropped
+        own = {folded(name): name for name in sheet.names}
+        for name in converted.given:
+            columns = mapping.columns.get(name, [own.get(folded(name), name)])
+            constant = name in mapping.constants
+            summary.sources[name] = f"always {mapping.constants[name]}" if constant else " + ".join(columns)
+        unused = [name for key, name in own.items() if key not in self.conversion.wanted]
+        summary.unused = list(dict.fromkeys(summary.unused + unused))[:100]
+        bad = [BadRow(summary.file, row, "", reason, content) for row, reason, content in sheet.unreadable]
+        for at, (name, error) in converted.problems.items():
+            bad.append(BadRow(summary.file, sheet.rows[at], name, str(error), sheet.content(at)))
+        for row in sorted(bad, key=lambda row: row.row):
+            self.observer.bad_row(row)
+
+
+def _ambiguities(converted: Converted) -> list[int]:
+    return [at for at, (_, error) in converted.problems.items() if isinstance(error, Ambiguous)]

@@ -1,0 +1,37 @@
+"""A topic's mapping, applied to its messages."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from purveyor.schemas.files import parts
+from purveyor.schemas.files.conversion import Conversion
+from purveyor.schemas.files.notation import Notation
+from purveyor.schemas.files.sheets import Record, Records
+from purveyor.schemas.inputs import Message
+from purveyor.schemas.mapping import Mapping
+from purveyor.schemas.topics import Topic
+
+
+def map_records(topic: Topic[Message], mapping: Mapping, records: Sequence[object]) -> list[Record | ValueError | None]:
+    """For each record: the message's fields, why it is bad, or None if the mapping drops it.
+
+    A record's result does not depend on the others. Raises UserError if the mapping does not fit the topic.
+    """
+    objects = {at: record for at, record in enumerate(records) if isinstance(record, dict)}
+    results: list[Record | ValueError | None] = [
+        None if at in objects else ValueError("it is not a JSON object") for at in range(len(records))
+    ]
+    sheet = Records(rows=list(objects), records=list(objects.values()))
+    converted = Conversion(topic, mapping).convert(sheet, Notation(mapping, learn=False))
+    table, reasons = converted.table, {}
+    if table[parts.ROW].is_duplicated().any():
+        table = parts.gathered(table, [pl.col(parts.ROW)])
+        reasons = {table[parts.ROW][at]: problem for at, problem in parts.over_limits(topic, table).items()}
+    for row in table.select(column for column in table if column.null_count() < len(table)).iter_rows(named=True):
+        at = row.pop(parts.ROW)
+        results[at] = {name: value for name, value in row.items() if value is not None}
+    reasons |= {converted.sheet.rows[at]: (name, str(error)) for at, (name, error) in converted.problems.items()}
+    for at, (name, reason) in reasons.items():
+        results[at] = ValueError(f"{name}: {reason}")
+    return results

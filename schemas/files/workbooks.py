@@ -1,0 +1,74 @@
+"""The cells of Excel and OpenDocument workbooks."""
+
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import IO, Any
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from purveyor.schemas import limits
+from purveyor.schemas.errors import UserError
+
+_WORKBOOK_BYTES = limits.UNPACKED_FILE_BYTES // 10  # a workbook is held in memory whole
+Worksheets = dict[str, Callable[[], Iterator[list[Any]]]]
+
+
+def worksheets(stream: IO[bytes]) -> Worksheets:
+    """For each visible sheet, a function that gives its rows from the first."""
+    archive = zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None
+    pads_numbers = archive is not None and _inspect(archive)
+    is_opendocument = archive is not None and "content.xml" in archive.namelist()
+    stream.seek(0)
+    try:
+        book = CalamineWorkbook.from_filelike(stream)
+    except CalamineError as error:
+        raise UserError(f"it cannot be read as a workbook: {error}") from None
+    load = cache(partial(book.get_sheet_by_name, load_merged_cells=not is_opendocument))
+    return {
+        sheet.name: partial(_padded_rows, stream, sheet.name) if pads_numbers else partial(_rows, load, sheet.name)
+        for sheet in book.sheets_metadata
+        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+    }
+
+
+def _inspect(archive: zipfile.ZipFile) -> bool:
+    """Whether a cell format such as 00000 shows numbers with leading zeros."""
+    if sum(member.file_size for member in archive.infolist()) > _WORKBOOK_BYTES:
+        raise UserError(f"it unpacks to more than {_WORKBOOK_BYTES:,} bytes. Save it as CSV.")
+    return "xl/styles.xml" in archive.namelist() and bool(
+        re.search(rb'formatCode="00+"', archive.read("xl/styles.xml"))
+    )
+
+
+def _rows(load: Callable[[str], CalamineSheet], name: str) -> Iterator[list[Any]]:
+    try:
+        sheet = load(name)
+    except CalamineError as error:
+        raise UserError(f"the sheet {name!r} cannot be read: {error}") from None
+    if not sheet.start:
+        return
+    # Cells that are merged downwards hold their value in the top one only.
+    merged = {(top, left): bottom for (top, left), (bottom, _) in sheet.merged_cell_ranges or () if bottom > top}
+    carried: dict[int, tuple[int, object]] = {}
+    for at, row in enumerate(sheet.iter_rows()):
+        for column, cell in enumerate(row if merged else ()):
+            if bottom := merged.get((at, column + sheet.start[1])):
+                carried[column] = bottom, cell
+            elif column in carried and at <= carried[column][0]:
+                row[column] = carried[column][1]  # type: ignore[call-overload]
+        yield row
+
+
+def _padded_rows(stream: IO[bytes], name: str) -> Iterator[list[Any]]:
+    """Rows with numbers as their format shows them. openpyxl is ten times slower, but calamine gives no formats."""
+    from openpyxl import load_workbook
+
+    for row in load_workbook(stream, read_only=True, data_only=True)[name].iter_rows():
+        yield [
+            str(cell.value).zfill(len(cell.number_format))
+            if type(cell.value) is int and re.fullmatch("00+", cell.number_format)
+            else cell.value
+            for cell in row
+        ]
