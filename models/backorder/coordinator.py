@@ -1,0 +1,135 @@
+"""The coordinator's side of a run: it sets each round's task, and folds the parties' sums into the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from purveyor.models.backorder import paper, validation
+from purveyor.models.backorder.encoding import Encoding
+from purveyor.models.backorder.features import GRID, NAMES
+from purveyor.models.backorder.party import EASY, POSITIVE_WEIGHT
+from purveyor.models.backorder.snapshots import AT, Floats
+from purveyor.models.federated import aggregation, perceptron
+from purveyor.models.federated.optimisers import adam, muon
+from purveyor.models.federated.rounds import Task, Tensors, Update
+from purveyor.models.kinds import NotEnoughData
+from purveyor.models.model_file import Card, ModelFile, Recipe
+from purveyor.schemas.federation import Plan
+from purveyor.schemas.settings import Settings
+
+HIDDEN = (64, 32)
+ROUNDS = 150
+RATE = 0.02
+MOMENTUM = 0.8
+DECAY = 0.8
+BATCH = 4000  # rows drawn in a round, by all parties together
+FEWEST = 20  # training rows of each outcome
+
+
+def plan(settings: Settings, recipe: Recipe = "default") -> Plan:
+    hidden, rounds = (
+        (paper.HIDDEN[settings.backorder.paper_network], paper.ROUNDS) if recipe == "paper" else (HIDDEN, ROUNDS)
+    )
+    federation = settings.federation
+    return Plan(recipe=recipe, hidden=hidden, rounds=federation.rounds or rounds, aggregation=federation.aggregation)
+
+
+@dataclass
+class Coordinator:
+    """Its fields are all of its state, so that a run can be saved and resumed."""
+
+    plan: Plan
+    round: int = 0
+    public: Tensors = field(default_factory=dict)  # sent to the parties
+    private: Tensors = field(default_factory=dict)
+
+    @property
+    def task(self) -> Task:
+        return Task(self.plan, self.round, self.public)
+
+    def fault(self, update: Update) -> str | None:
+        """Why the update cannot be used in this round, if it cannot."""
+        stage = self.task.stage
+        shapes = {"survey": (2, len(NAMES), len(GRID)), "validate": (2, len(validation.BINS))}
+        if update.values.dtype != np.float32 or update.values.shape != (
+            shapes.get(stage) or self.public["weights"].shape
+        ):
+            return "misshapen"
+        if not np.isfinite(update.values).all():
+            return "non-finite"
+        return "misshapen" if stage != "train" and update.values.min() < 0 else None
+
+    def advance(self, updates: Mapping[str, Update]) -> None:
+        """Close the round with these updates, by party."""
+        values = np.stack([updates[name].values for name in sorted(updates)])
+        rows = np.array([updates[name].rows for name in sorted(updates)], np.float64)
+        if self.task.stage == "survey":
+            self._begin(aggregation.pool(values))
+        elif self.task.stage == "validate":
+            self.private |= {"counts": aggregation.pool(values), "rows": rows}
+        elif self.plan.recipe == "paper":
+            self.public["weights"] = self.public["weights"] + aggregation.combine(values, rows, self.plan.aggregation)
+        else:
+            self._descend(aggregation.combine(values, rows, self.plan.aggregation))
+        self.round += 1
+
+    def model(self) -> ModelFile:
+        """The result, once the stage is "done"."""
+        counts = self.private["counts"]
+        if not counts.sum():
+            raise NotEnoughData("No rows were held out to set the alert threshold on. Give more labelled snapshots.")
+        line = validation.calibration(counts)
+        tensors = {name: tensor for name, tensor in self.public.items() if name != "sampling"}
+        card = Card(
+            kind="backorder",
+            recipe=self.plan.recipe,
+            rows=int(self.private["rows"].sum() + counts.sum()),
+            metrics=validation.figures(counts, line),
+            settings=self.plan.model_dump(mode="json") | {"parties": len(self.private["rows"])},
+        )
+        return ModelFile(
+            card, tensors | {"calibration": line, "threshold": np.array([validation.threshold(counts, line)])}
+        )
+
+    def _begin(self, histograms: validation.Counts) -> None:
+        """Set the encoding and the first weights from [outcomes, NAMES, GRID] counts."""
+        negatives, positives = totals = histograms[:, AT["national_inv"]].sum(
+            axis=1
+        )  # the one column that all rows have
+        if totals.min() < FEWEST:
+            raise NotEnoughData(
+                f"Training needs {FEWEST} snapshots that went on backorder and {FEWEST} that did not, besides those held"
+                f" out; there are {positives:.0f} and {negatives:.0f}. Give went_on_backorder, backorder-outcomes, or"
+                " several weeks of each item's snapshots with as_of."
+            )
+        # Each outcome gets half of the say, so that knots are dense where backorders are.
+        shares = (histograms / totals[:, None, None]).mean(axis=0).astype(np.float32)
+        encoding = paper.min_max(shares) if self.plan.recipe == "paper" else Encoding.from_shares(shares)
+        sizes = np.array([len(encoding.source), *self.plan.hidden, 1])
+        weights = perceptron.glorot(sizes, np.random.default_rng(0))
+        if self.plan.recipe == "default":
+            weights *= 0.5
+            weights[-1] = np.log(POSITIVE_WEIGHT * positives / negatives)
+        errors = 1.6 * POSITIVE_WEIGHT * totals.min() + EASY * totals.sum()  # about what the rows' errors add up to
+        sampling = np.array([max(BATCH, min(2 * positives, 4 * BATCH)) / errors], np.float32)
+        self.public = vars(encoding) | {"sizes": sizes, "weights": weights, "sampling": sampling}
+        self.private = {"moments": np.zeros((2, len(weights)), np.float32), "positives": np.array([totals.min()])}
+
+    def _descend(self, gradient: Floats) -> None:
+        """One step: Muon for the hidden matrices, and Adam for the biases and the last layer."""
+        weights, moments, sizes = self.public["weights"].copy(), self.private["moments"], self.public["sizes"]
+        step = adam(gradient, moments, self.round, (MOMENTUM, 0.95))
+        ahead = MOMENTUM * moments[0] + (1 - MOMENTUM) * gradient
+        decay = DECAY
+        for depth, ((matrix, _), (change, _), (momentum, _)) in enumerate(
+            zip(*(perceptron.layers(vector, sizes) for vector in (weights, step, ahead)), strict=True)
+        ):
+            if depth < len(self.plan.hidden):
+                change[:] = muon(momentum)
+            change += decay * matrix
+        remaining = 1 - (self.round - 1) / self.plan.rounds
+        weights -= RATE * min(1, self.round / 5) * min(1, remaining / 0.7) * step
+        if self.round == self.plan.rounds:
+            weights[-1] -= np.log(POSITIVE_WEIGHT)
+        self.public["weights"] = weights

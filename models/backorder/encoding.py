@@ -1,0 +1,64 @@
+"""The network's inputs: each feature cut into linear pieces, at knots taken from the parties' summed histograms."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from purveyor.models.backorder.features import GRID, features
+from purveyor.models.backorder.snapshots import COLUMNS, Floats
+
+PIECES = 8  # of a feature, at most
+KNOWN = (-41.0, -40.0)  # a piece below every value, as the log of the lowest amount allowed is -35
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Input i rises by 1, from `-centre[i]`, as feature `source[i]` goes from `low[i]` to `high[i]`.
+
+    An unknown value counts as `low`. A further piece for each column, KNOWN, tells the two apart.
+    """
+
+    source: NDArray[np.int64]
+    low: Floats
+    high: Floats
+    centre: Floats
+    raw: NDArray[np.bool_]  # one flag: the pieces are of the columns as they are, as in the paper's recipe
+
+    @classmethod
+    def from_shares(cls, shares: Floats) -> Self:
+        """Put the knots at quantiles. `shares` is [NAMES, GRID], the share of rows in each bin."""
+        pieces = []
+        for source in np.flatnonzero(shares.sum(axis=1) > 0):
+            running = np.cumsum(shares[source])
+            knots = np.unique(GRID[np.searchsorted(running, running[-1] * np.linspace(0.002, 0.998, PIECES + 1))])
+            spans = [KNOWN] * bool(source < len(COLUMNS)) + list(pairwise(knots))
+            pieces += [(source, a, b, shares[source] @ np.clip((GRID - a) / (b - a), 0, 1)) for a, b in spans]
+        source, low, high, centre = np.array(pieces, np.float32).T.copy()
+        return cls(source.astype(np.int64), low, high, centre, np.array([False]))
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, NDArray[Any]]) -> Self:
+        return cls(*(tensors[name] for name in cls.__dataclass_fields__))
+
+    @property
+    def unseen(self) -> NDArray[np.bool_]:
+        """The columns that no training row had. They are read as unknown."""
+        return np.bincount(self.source, minlength=len(COLUMNS))[: len(COLUMNS)] == 0
+
+    def values(self, x: Floats, unseen: NDArray[np.bool_]) -> Floats:
+        """[rows, COLUMNS] to [inputs, rows]: the value of each input's feature."""
+        return (x.T if self.raw[0] else features(x, unseen))[self.source]
+
+    def __call__(self, x: Floats) -> Floats:
+        """[rows, COLUMNS] to [inputs, rows]."""
+        inputs = self.values(x, self.unseen)
+        inputs -= self.low[:, None]
+        inputs *= 1 / (self.high - self.low)[:, None]
+        np.fmax(inputs, 0, out=inputs)
+        np.minimum(inputs, 1, out=inputs)
+        inputs -= self.centre[:, None]
+        return inputs

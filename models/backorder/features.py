@@ -1,0 +1,83 @@
+"""What the network sees of a snapshot: signed logs of its columns, and of ratios and shortfalls among them.
+
+Arrays here are [features, rows], so that every operation runs along contiguous memory.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from purveyor.models.backorder.snapshots import AT, COLUMNS, Floats
+
+STOCK, TRANSIT, MINIMUM = "national_inv", "in_transit_qty", "min_bank"
+F3, F6, F9 = (f"forecast_{months}_month" for months in (3, 6, 9))
+S1, S3, S6, S9 = (f"sales_{months}_month" for months in (1, 3, 6, 9))
+
+# Each list may use the names of those before it.
+SUMS = [(STOCK, TRANSIT)]
+PRODUCTS = [(F3, "lead_time"), (S3, "lead_time")]  # in quarters of 13 weeks: the demand within the lead time
+POSITION, FORECAST_NEED, SALES_NEED = f"{STOCK}+{TRANSIT}", f"{F3}*lead_time", f"{S3}*lead_time"
+DIFFERENCES = [
+    *((need, STOCK) for need in (F3, S1, S3, MINIMUM)),
+    *((need, POSITION) for need in (F3, FORECAST_NEED)),
+    (F6, F3),
+    (F9, F6),
+]
+RATIOS = [
+    *((STOCK, need) for need in (F3, F6, F9, S1, S3, S9, MINIMUM)),
+    *((POSITION, need) for need in (F3, S3, FORECAST_NEED, SALES_NEED)),
+    (F3, S3),
+    (F9, S9),
+    (F3, F9),
+    (S1, S3),
+    (S3, S9),
+    (TRANSIT, F3),
+    (MINIMUM, S3),
+]
+
+NAMES = list(COLUMNS)
+
+
+def _step(pairs: list[tuple[str, str]], sign: str) -> tuple[NDArray[np.intp], NDArray[np.intp], slice]:
+    left, right = np.array([[NAMES.index(name) for name in pair] for pair in pairs]).T
+    NAMES.extend(sign.join(pair) for pair in pairs)
+    return left, right, slice(len(NAMES) - len(pairs), len(NAMES))
+
+
+_SUMS, _PRODUCTS, _DIFFERENCES, _RATIOS = map(_step, (SUMS, PRODUCTS, DIFFERENCES, RATIOS), "+*-/")
+_PERFORMANCE = slice(AT["perf_6_month_avg"], AT["perf_12_month_avg"] + 1)
+
+GRID = np.arange(-256, 256, dtype=np.float32) / 16  # the lower edges of the bins that parties count features in
+
+
+def features(x: Floats, ignored: NDArray[np.bool_] | None = None) -> Floats:
+    """[rows, COLUMNS] to [NAMES, rows], NaN where unknown. The `ignored` columns are read as unknown."""
+    out = np.empty((len(NAMES), len(x)), np.float32)
+    out[: len(COLUMNS)] = x.T
+    if ignored is not None:
+        out[: len(COLUMNS)][ignored] = np.nan
+    performance = out[_PERFORMANCE]
+    performance[performance < 0] = np.nan
+    np.expm1(np.minimum(performance, 1) * 4, out=performance)  # after the log below, 0 to 1 spans 64 bins
+    for operation, (left, right, rows) in ((np.add, _SUMS), (np.multiply, _PRODUCTS)):
+        operation(out[left], out[right], out=out[rows])
+    out[_PRODUCTS[2]] /= 13
+    left, right, rows = _DIFFERENCES
+    np.subtract(out[left], out[right], out=out[rows])
+    amounts = out[: rows.stop]
+    logs = np.abs(amounts)
+    logs += 1
+    np.log(logs, out=logs)
+    np.multiply(logs, np.sign(amounts), out=amounts)
+    left, right, rows = _RATIOS
+    np.subtract(out[left], out[right], out=out[rows])
+    return out
+
+
+def histograms(x: Floats) -> Floats:
+    """[NAMES, GRID]: how many rows have each feature in each bin. Unknown values are not counted."""
+    counts = np.zeros((len(NAMES), len(GRID)), np.float32)
+    for start in range(0, len(x), 50_000):
+        for count, values in zip(counts, features(x[start : start + 50_000]), strict=True):
+            bins = np.clip((values[~np.isnan(values)] - GRID[0]) * 16, 0, len(GRID) - 1)
+            count += np.bincount(bins.astype(np.intp), minlength=len(GRID))
+    return counts

@@ -1,0 +1,130 @@
+"""Which snapshots were followed by a backorder: as given, as reported later, or as the item's series shows."""
+
+from datetime import UTC, datetime, timedelta
+from zlib import crc32
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from purveyor.models.backorder.snapshots import LABEL, daily_demand, matrix
+from purveyor.schemas import topics
+from purveyor.schemas.settings.backorder import BackorderSettings
+from purveyor.schemas.tables import RECEIVED_AT, TIME, Tables, table_of
+
+SETTLED_AT = "settled_at"  # the time, on the clock of `as_of`, up to which the label looks
+KNOWN_AT = "known_at"  # when the label was received; null for rows from files
+
+_ITEM = ["sku", "_place"]
+_LONG_AGO, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2500, 1, 1, tzinfo=UTC)
+
+
+def labelled(tables: Tables, settings: BackorderSettings) -> pl.DataFrame:
+    """The snapshots whose outcome is known, in their order, with it in LABEL and with SETTLED_AT and KNOWN_AT.
+
+    A `backorder-outcomes` message comes first, then the snapshot's own label, then what its series shows.
+    """
+    snapshots = _latest_versions(_prepared(table_of(topics.SNAPSHOTS, tables), _LONG_AGO))
+    outcomes = _prepared(table_of(topics.OUTCOMES, tables), _LATEST)
+    rows = snapshots.with_columns(pl.col("as_of").alias(SETTLED_AT), pl.col("_received").alias(KNOWN_AT))
+    if settings.horizon_days and rows.select((pl.col(LABEL).is_null() & pl.col("as_of").is_not_null()).any()).item():
+        rows = _overlaid(rows, _from_series(snapshots, timedelta(days=settings.horizon_days)))
+    if len(outcomes):
+        rows = _overlaid(rows, _from_outcomes(snapshots, outcomes))
+    return rows.filter(pl.col(LABEL).is_not_null()).drop("_row", "_place", "_time", "_received")
+
+
+def item_hashes(rows: pl.DataFrame, salt: str) -> NDArray[np.uint32]:
+    """A number for each row that is the same in every run and release, and shared by the rows of one item.
+
+    Where items are too few to be dealt into groups, each of an item's rows gets its own.
+    """
+    keys = rows.select(pl.concat_str("sku", "location", separator="/", ignore_nulls=True)).to_series()
+    if keys.n_unique() < 200:
+        keys = keys.to_frame("key").select(pl.format("{}/{}", "key", pl.int_range(pl.len()).over("key"))).to_series()
+    hashes = np.fromiter((crc32(key) for key in keys.cast(pl.Binary)), np.uint32, len(keys))
+    # A CRC is linear, so without this mixing two salts would deal the items out alike.
+    hashes ^= np.uint32(crc32(salt.encode()))
+    for _ in range(2):
+        hashes *= np.uint32(0x9E3779B1)
+        hashes ^= hashes >> 15
+    return hashes
+
+
+def _prepared(table: pl.DataFrame, undated: datetime) -> pl.DataFrame:
+    return table.with_row_index("_row").with_columns(
+        _place=pl.col("location").fill_null(""),
+        _time=pl.col("as_of").fill_null(undated),
+        _received=pl.col(RECEIVED_AT) if RECEIVED_AT in table.columns else pl.lit(None, TIME),
+    )
+
+
+def _latest_versions(snapshots: pl.DataFrame) -> pl.DataFrame:
+    """Drop repeated deliveries, and unlabelled snapshots that were sent again for the same item and time.
+
+    Labelled rows that differ are all kept: a file without dates can give an item's rows the same record time.
+    """
+    moment = pl.struct(*_ITEM, "_time").hash()
+    content = pl.struct(pl.exclude("_row", "_received", RECEIVED_AT)).hash()
+    has_label = pl.col(LABEL).is_not_null()
+    return snapshots.filter(
+        pl.when(has_label)
+        .then(content.is_first_distinct())
+        .otherwise(moment.is_last_distinct() & ~moment.is_in(moment.filter(has_label).implode()))
+    )
+
+
+def _overlaid(rows: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
+    return rows.update(labels.select("_row", LABEL, SETTLED_AT, KNOWN_AT), on="_row", maintain_order="left")
+
+
+def _from_outcomes(snapshots: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:
+    targets = snapshots.select(*_ITEM, "_time", "_row", _arrived="_received").sort("_time", "_row")
+    return (
+        outcomes.sort("_time", "_row")
+        .drop("_row")
+        .join_asof(targets, on="_time", by=_ITEM, check_sortedness=False)
+        .drop_nulls("_row")
+        .unique("_row", keep="last")
+        .with_columns(pl.col("as_of").alias(SETTLED_AT), pl.max_horizontal("_received", "_arrived").alias(KNOWN_AT))
+    )
+
+
+def _from_series(snapshots: pl.DataFrame, horizon: timedelta) -> pl.DataFrame:
+    """Label each unlabelled snapshot by whether the item was short at a later one within the horizon.
+
+    Both outcomes wait until the horizon has nearly passed and the item has reported in its second half. Labelling
+    shortages as soon as they showed would make the newest rows all positive.
+    """
+    dated = snapshots.filter(pl.col("as_of").is_not_null())
+    stock = pl.col("national_inv")
+    series = (
+        dated.select(
+            *_ITEM,
+            "_time",
+            "_row",
+            "_received",
+            LABEL,
+            backordered=(stock < 0) | (pl.col("local_bo_qty") > 0).fill_null(False),
+            empty=stock <= 0,
+            # An empty shelf that nobody wants anything from is no shortage.
+            wanted=(stock > 0) | pl.lit(pl.Series(daily_demand(matrix(dated)) != 0)),
+        )
+        .sort("_time", "_row")
+        .with_columns(pl.col("backordered", "empty").cum_sum().over(_ITEM), end=pl.col("_time") + horizon)
+    )
+    later = series.select(*_ITEM, pl.col("_time", "_received", "backordered", "empty").name.suffix("_later"))
+    return (
+        series.filter(pl.col(LABEL).is_null(), pl.col("_time") + horizon * 0.8 <= pl.col("_time").max())
+        .join_asof(later, left_on="end", right_on="_time_later", by=_ITEM, check_sortedness=False)
+        .filter(pl.col("_time_later") >= pl.col("_time") + horizon / 2)
+        .select(
+            "_row",
+            (
+                (pl.col("backordered_later") > pl.col("backordered"))
+                | (pl.col("wanted") & (pl.col("empty_later") > pl.col("empty")))
+            ).alias(LABEL),
+            pl.col("_time_later").alias(SETTLED_AT),
+            pl.max_horizontal("_received", "_received_later").alias(KNOWN_AT),
+        )
+    )

@@ -1,0 +1,96 @@
+"""Training in one process, with the rounds of a real federation. A lone company is a federation of one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from purveyor.models.backorder.coordinator import Coordinator, plan
+from purveyor.models.backorder.labels import item_hashes, labelled
+from purveyor.models.backorder.party import Party
+from purveyor.models.federated.privacy import Noise
+from purveyor.models.kinds import NotEnoughData, Progress, silent
+from purveyor.models.model_file import ModelFile, Recipe
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.federation import MOST_PARTIES, Plan
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.tables import Tables
+
+
+def train(
+    tables: Tables,
+    settings: Settings,
+    *,
+    recipe: Recipe = "default",
+    progress: Progress = silent,
+    parties: int = 1,
+    split_by: str | None = None,
+) -> ModelFile:
+    progress("Labelling", 0)
+    rows = training_rows(tables, settings)
+    model = simulate(deal(rows, parties, split_by), settings, recipe=recipe, progress=progress)
+    span = rows.select(data_from=pl.col("as_of").min(), data_until=pl.col("as_of").max()).row(0, named=True)
+    return replace(model, card=model.card.model_copy(update=span | {"rows": len(rows)}))
+
+
+def training_rows(tables: Tables, settings: Settings) -> pl.DataFrame:
+    rows = labelled(tables, settings.backorder)
+    if rows.is_empty():
+        raise NotEnoughData(
+            "No snapshot has a known outcome. Give went_on_backorder, backorder-outcomes, or each item's snapshots with"
+            f" as_of, at most backorder.horizon_days ({settings.backorder.horizon_days:g}) apart and over that long."
+        )
+    return rows
+
+
+def enrol(name: str, rows: pl.DataFrame, run: Plan, settings: Settings) -> Party:
+    """A party for one run, with the noise that its settings ask for."""
+    epsilon = settings.federation.epsilon
+    if epsilon is None:
+        return Party(name, rows)
+    if run.recipe == "paper":
+        raise UserError("The paper's recipe has no differential privacy. Use the default, or unset federation.epsilon.")
+    return Party(name, rows, Noise(epsilon, settings.federation.delta, run.rounds + 2))  # with the count and survey
+
+
+def simulate(
+    shares: Mapping[str, pl.DataFrame], settings: Settings, *, recipe: Recipe = "default", progress: Progress = silent
+) -> ModelFile:
+    """Run a federation of these parties, each with its labelled rows."""
+    coordinator = Coordinator(plan(settings, recipe))
+    parties = [enrol(name, rows, coordinator.plan, settings) for name, rows in shares.items()]
+    with threadpool_limits(1):  # the matrices are too small to gain from more
+        while (task := coordinator.task).stage != "done":
+            progress("Training", task.round / (task.plan.rounds + 2))
+            coordinator.advance({party.name: party.answer(task) for party in parties})
+    model = coordinator.model()
+    if spent := [party.noise.spent for party in parties if party.noise]:
+        model.card.metrics["epsilon"] = max(spent)
+    return model
+
+
+def deal(rows: pl.DataFrame, parties: int, split_by: str | None) -> dict[str, pl.DataFrame]:
+    """Share rows out: by item at random, by ranges of a numeric column, or by the groups of any other.
+
+    Groups are joined where there are more than `parties`, unless that is 1: then each group is a party.
+    """
+    if not 1 <= parties <= MOST_PARTIES:
+        raise UserError(f"--parties is from 1 to {MOST_PARTIES}.")
+    if split_by is not None and (split_by not in rows.columns or rows[split_by].is_null().all()):
+        raise UserError(f"--split-by {split_by}: the snapshots have no values in such a column.")
+    if split_by is None:
+        owners = item_hashes(rows, "parties") % parties if parties > 1 else np.zeros(len(rows), int)
+    elif rows[split_by].dtype.is_numeric():
+        if parties == 1:
+            raise UserError(f"--split-by {split_by} cuts a number into ranges: say how many with --parties.")
+        owners = (rows[split_by].fill_null(-np.inf).rank("ordinal").to_numpy().astype(int) - 1) * parties // len(rows)
+    else:
+        groups = rows[split_by].cast(pl.String).fill_null("").alias("group")
+        if parties == 1 and groups.n_unique() > MOST_PARTIES:
+            raise UserError(f"--split-by {split_by} makes over {MOST_PARTIES} parties: join them with --parties.")
+        if parties == 1 or groups.n_unique() <= parties:
+            return {name: rows.filter(groups == name) for name in groups.unique().sort()}
+        owners = groups.rank("dense").to_numpy() % parties
+    return {f"party-{owner + 1}": rows.filter(owners == owner) for owner in np.unique(owners)}
