@@ -1,0 +1,113 @@
+"""The items, categories and terms that a model knows, each with its row."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from purveyor.models.items.encoder import Nodes
+from purveyor.models.items.tree import NAME_LENGTH, Tree, label, words
+
+SPARE = 32  # columns after the known items, lent to each buyer for items that appeared since training
+TERMS = 5_000
+
+Floats = NDArray[np.float32]
+Rows = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    ids: list[str]
+    names: list[str]
+    labels: list[str]  # each item's category; "" if it has none
+    categories: list[str]  # "" first
+    terms: list[str]  # of products
+
+    @classmethod
+    def of(cls, items: Mapping[str, tuple[str, str | None]], ordered: Iterable[str], trees: list[Tree]) -> "Catalogue":
+        """`items` gives names and categories. An item that is only ordered, or only an ingredient, counts too."""
+        ingredients = sorted({pair for tree in trees for pair in tree.ingredients})
+        filed = {item: category for category, item in ingredients if item}
+        ids = sorted({*items, *ordered, *filed})
+        described = [items.get(item, (item, None)) for item in ids]
+        labels = [label(category) or filed.get(item, "") for item, (_, category) in zip(ids, described, strict=True)]
+        uses = Counter(term for tree in trees for term in sorted(set(tree.terms())))
+        return cls(
+            ids,
+            [name[:NAME_LENGTH] for name, _ in described],
+            labels,
+            sorted({"", *labels, *(category for category, _ in ingredients)}),
+            [term for term, count in uses.most_common(TERMS) if count > 1],
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.ids) + SPARE
+
+    @cached_property
+    def row(self) -> dict[str, int]:
+        return _numbered(self.ids)
+
+    @cached_property
+    def category_row(self) -> dict[str, int]:
+        return _numbered(self.categories)
+
+    @cached_property
+    def term_row(self) -> dict[str, int]:
+        return _numbered(self.terms)
+
+    @cached_property
+    def category_of(self) -> Rows:
+        """(width,)"""
+        return np.array([self.category_row[category] for category in self.labels] + [0] * SPARE)
+
+    def term_matrix(self, trees: Sequence[Tree]) -> csr_array:
+        """(trees, terms). The name's terms have length 1 together, whether or not categories come with them."""
+        found = incidence([tree.terms() for tree in trees], self.term_row)
+        is_category = np.array([term.startswith("/") for term in self.terms], bool)
+        return unit_rows(found.multiply(~is_category).tocsr()) + found.multiply(is_category * np.float32(0.4)).tocsr()
+
+    def name_matches(self, trees: Sequence[Tree]) -> csr_array:
+        """(trees, width): the share of each item's name, rare words counting more, that the product's name holds."""
+        word_row, shares = self._name_words
+        return incidence([words(tree.name) for tree in trees], word_row) @ shares
+
+    @cached_property
+    def _name_words(self) -> tuple[dict[str, int], csr_array]:
+        named = [words(name) for name in self.names] + [[]] * SPARE
+        word_row = _numbered(sorted(set(chain.from_iterable(named))))
+        found = incidence(named, word_row)
+        weighted = found.multiply(np.log(self.width / found.sum(0)).astype(np.float32)).tocsr()
+        return word_row, unit_rows(weighted, norm=1).T.tocsr()
+
+    def walk(self, tree: Tree) -> Nodes:
+        nodes = [(0, tree.name)]
+        for category, items in tree.branches().items():
+            nodes += [(1, category), *((2, self.names[self.row[item]]) for item in items if item in self.row)]
+        return tuple(nodes)
+
+
+def _numbered(names: Sequence[str]) -> dict[str, int]:
+    return {name: row for row, name in enumerate(names)}
+
+
+def incidence(lists: Sequence[Iterable[str]], column: Mapping[str, int], width: int | None = None) -> csr_array:
+    """A row of ones for each list, in the columns of its names. Unknown names are left out."""
+    found = [sorted({column[name] for name in names if name in column}) for names in lists]
+    starts = np.cumsum([0, *map(len, found)], dtype=np.int32)
+    columns = np.fromiter(chain.from_iterable(found), np.int32)
+    return csr_array((np.ones(len(columns), np.float32), columns, starts), (len(lists), width or len(column)))
+
+
+def unit_rows(matrix: csr_array, norm: int = 2) -> csr_array:
+    return scale_rows(matrix, np.maximum(matrix.power(norm).sum(1), 1e-12) ** (-1 / norm))
+
+
+def scale_rows(matrix: csr_array, factors: NDArray[np.floating]) -> csr_array:
+    data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    return csr_array((data.astype(np.float32), matrix.indices, matrix.indptr), matrix.shape)

@@ -1,0 +1,70 @@
+"""What is known of one buyer: a bounded value whose merge is idempotent, commutative and associative.
+
+So repeated, late and replayed messages, in any order, leave the same history.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from heapq import nlargest
+from typing import Any
+
+from msgspec import Struct
+
+from purveyor.models.items.tree import Tree
+
+TIMES = 6  # kept for each item
+ITEMS = 10_000  # the most lately ordered
+PRODUCTS = 500  # the most lately written, removals included
+DAY = 86_400
+
+
+class Listing(Struct, frozen=True, order=True, array_like=True):
+    """One version of a product. The greater of two is the one that holds."""
+
+    written: int  # milliseconds; 0 in a file, so that any message outranks it
+    removed: bool
+    listed_at: int = 0  # seconds; 0 if unknown
+    tree: Tree = Tree("")
+
+
+class History(Struct, frozen=True, array_like=True):
+    ordered: dict[str, tuple[int, ...]] = {}  # item id: times in seconds, newest first
+    products: dict[str, Listing] = {}
+
+    @classmethod
+    def of_order(cls, order: Mapping[str, Any]) -> "History":
+        """Returns and empty lines are no sign of need."""
+        times = (seconds(order["ordered_at"]),)
+        return cls({line["item_id"]: times for line in order["lines"] if line["quantity"] > 0})
+
+    @classmethod
+    def of_product(cls, product: Mapping[str, Any], written: int) -> "History":
+        listing = Listing(written, False, seconds(product.get("listed_at")), Tree.of(product))
+        return cls(products={product["product_id"]: listing})
+
+    @classmethod
+    def of_removal(cls, product_id: str, written: int) -> "History":
+        return cls(products={product_id: Listing(written, True)})
+
+    def merge(self, *others: "History") -> "History":
+        ordered, products = self.ordered.copy(), self.products.copy()
+        for other in others:
+            for item, times in other.ordered.items():
+                if (held := ordered.setdefault(item, times)) != times:
+                    ordered[item] = tuple(sorted({*held, *times}, reverse=True)[:TIMES])
+            for product, listing in other.products.items():
+                products[product] = max(listing, products.get(product, listing))
+        if len(ordered) > ITEMS:
+            ordered = dict(nlargest(ITEMS, ordered.items(), key=lambda entry: (entry[1][0], entry[0])))
+        if len(products) > PRODUCTS:
+            products = dict(nlargest(PRODUCTS, products.items(), key=lambda entry: (entry[1], entry[0])))
+        return History(ordered, products)
+
+    def listings(self) -> list[Listing]:
+        """The products on offer, newest first."""
+        offered = (listing for listing in self.products.values() if not listing.removed)
+        return sorted(offered, key=lambda listing: (listing.listed_at, listing.tree), reverse=True)
+
+
+def seconds(time: datetime | None) -> int:
+    return int(time.timestamp()) if time else 0

@@ -1,0 +1,109 @@
+"""A trained item model, as serving holds it, and its form in a model file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from purveyor.models.items.catalogue import Catalogue, Floats, Rows
+from purveyor.models.items.context import Product
+from purveyor.models.items.history import History
+from purveyor.models.items.variant import Variant
+from purveyor.models.model_file import pack, unpack
+from purveyor.schemas.errors import UserError
+
+FORMAT = 1
+COMPANIONS = 4
+
+
+@dataclass(frozen=True)
+class ItemModel:
+    catalogue: Catalogue
+    variant: Variant
+    until: int  # seconds: the end of its data
+    buyers: list[str]
+    trend: Floats  # (width, half-lives)
+    neighbours: csr_array  # (width, width)
+    term_items: csr_array  # (terms, width)
+    gres: Mapping[str, Floats]  # empty in the blend without it
+    ranker: Mapping[str, Floats]  # empty where GReS is unblended
+    products: Mapping[bytes, NDArray[np.float16]]  # Tree2vec's vectors, by `digest`
+    histories: Mapping[str, bytes] = field(default_factory=dict)  # what it knows of each buyer, as MessagePack
+
+    def history(self, buyer: str) -> History:
+        return msgspec.msgpack.decode(self.histories[buyer], type=History) if buyer in self.histories else History()
+
+    @cached_property
+    def buyer_row(self) -> dict[str, int]:
+        return {buyer: row for row, buyer in enumerate(self.buyers)}
+
+    @cached_property
+    def popularity(self) -> Floats:
+        """(width,): each item's bias."""
+        return self.trend @ self.gres["popularity"] if self.gres else self.trend.mean(1)
+
+    @cached_property
+    def companions(self) -> Rows:
+        """(width, COMPANIONS): the items that point most strongly to each item. The item itself fills any gap."""
+        links = self.neighbours.maximum(0).tocoo()
+        by = np.lexsort((-links.data, links.col))
+        source, target = links.row[by], links.col[by]
+        place = np.arange(len(by)) - np.searchsorted(target, target)
+        kept = (place < COMPANIONS) & (links.data[by] > 0)
+        companions = np.repeat(np.arange(self.catalogue.width)[:, None], COMPANIONS, 1)
+        companions[target[kept], place[kept]] = source[kept]
+        return companions
+
+    def to_tensors(self) -> dict[str, NDArray[Any]]:
+        about = {"format": FORMAT, "catalogue": self.catalogue, "variant": self.variant, "until": self.until}
+        tensors: dict[str, NDArray[Any]] = {
+            "about": pack({**about, "buyers": self.buyers}),
+            "trend": self.trend,
+            "histories": np.frombuffer(msgspec.msgpack.encode(self.histories), np.uint8),
+            "product_digests": np.frombuffer(b"".join(self.products), np.uint8).reshape(-1, 16),
+            "product_vectors": np.array(list(self.products.values()), np.float16),
+        }
+        for name, matrix in {"neighbours": self.neighbours, "term_items": self.term_items}.items():
+            tensors |= {f"{name}.{part}": getattr(matrix, part) for part in ("data", "indices", "indptr")}
+        for name, weights in {"gres": self.gres, "ranker": self.ranker}.items():
+            tensors |= {f"{name}.{part}": tensor for part, tensor in weights.items()}
+        return tensors
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, NDArray[Any]]) -> "ItemModel":
+        about = unpack(tensors["about"])
+        if about["format"] > FORMAT:
+            raise UserError("This items model was trained by a later Purveyor. Upgrade it, or train the model again.")
+        catalogue = Catalogue(**about["catalogue"])
+
+        def matrix(name: str, rows: int) -> csr_array:
+            parts = tuple(tensors[f"{name}.{part}"] for part in ("data", "indices", "indptr"))
+            return csr_array(parts, (rows, catalogue.width))
+
+        return cls(
+            catalogue,
+            Variant(**about["variant"]),
+            about["until"],
+            about["buyers"],
+            tensors["trend"],
+            matrix("neighbours", catalogue.width),
+            matrix("term_items", len(catalogue.terms)),
+            under("gres.", tensors),
+            under("ranker.", tensors),
+            dict(zip(map(bytes, tensors["product_digests"]), tensors["product_vectors"], strict=True)),
+            msgspec.msgpack.decode(tensors["histories"].data),
+        )
+
+
+def under(prefix: str, tensors: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def digest(product: Product) -> bytes:
+    return blake2b(msgspec.msgpack.encode(product), digest_size=16).digest()

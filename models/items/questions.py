@@ -1,0 +1,30 @@
+"""What is asked of the item job, and what it answers."""
+
+from typing import Any, NamedTuple
+
+from purveyor.models.items.history import History
+
+DEFAULT_K = 10
+Entry = dict[str, Any]  # a RecommendedItem
+
+
+class Question(NamedTuple):
+    buyer: str
+    history: History
+    k: int = DEFAULT_K
+
+
+class Lists(NamedTuple):
+    new_items: list[Entry]
+    next_order: list[Entry]
+
+    def as_answer(self, answer_id: str, buyer: str, version: str | None) -> dict[str, Any]:
+        """An ItemRecommendation. Without a model's version, it is the plain rule's."""
+        return {
+            "id": answer_id,
+            "model_version": version,
+            "basis": "model" if version else "popular-and-repeats",
+            "buyer_id": buyer,
+            "new_items": self.new_items,
+            "next_order": self.next_order,
+        }

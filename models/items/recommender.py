@@ -1,0 +1,94 @@
+"""The batch function that the stream, `score` and `evaluate` share: histories in, two ranked lists out."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from purveyor.models.items.catalogue import Floats, Rows
+from purveyor.models.items.context import Context, Product
+from purveyor.models.items.history import History
+from purveyor.models.items.item_model import ItemModel, digest, under
+from purveyor.models.items.questions import Lists, Question
+from purveyor.models.items.reasons import explain
+from purveyor.models.items.signals import CANDIDATES, NEVER, SIGNALS, Signals
+from purveyor.models.items.towers import ranker
+
+T = TypeVar("T")
+Embed = Callable[[list[Product]], NDArray[np.float16]]
+
+CELLS = 2**19  # buyers times items, in one pass
+REMEMBERED = 50_000  # vectors of products that the model does not carry
+
+
+class Recommender:
+    def __init__(self, model: ItemModel, embed: Embed | None = None) -> None:
+        """`embed` runs Tree2vec on products that the model has not seen. By default it does so in this process."""
+        self.model = model
+        self._embed = embed or partial(_embed_here, model)
+        self._vectors: dict[bytes, NDArray[np.float16]] = {}
+
+    def recommend(self, questions: Sequence[Question], removed: Collection[str] = ()) -> list[Lists]:
+        """`removed` are items to leave out. An answer does not depend on what else is asked with it."""
+        gone = np.zeros(self.model.catalogue.width, bool)
+        gone[[self.model.catalogue.row[item] for item in removed if item in self.model.catalogue.row]] = True
+        counts = [max(question.k, CANDIDATES) for question in questions]
+        answers: dict[int, Lists] = {}
+        for count in set(counts):
+            for chunk in self.chunks([place for place, needed in enumerate(counts) if needed == count]):
+                asked = [questions[place] for place in chunk]
+                signals = self.signals([each.buyer for each in asked], [each.history for each in asked])
+                barred = np.tile(gone, (len(chunk), 1))
+                for row, spare in zip(barred, signals.context.strangers, strict=True):
+                    if spare:
+                        row[[column for item, column in spare.items() if item in removed]] = True
+                answers.update(zip(chunk, self._rank(signals, asked, count, barred), strict=True))
+        return [answers[place] for place in range(len(questions))]
+
+    def chunks(self, things: Sequence[T]) -> Iterator[Sequence[T]]:
+        size = int(np.clip(CELLS // self.model.catalogue.width, 32, 256))
+        return (things[start : start + size] for start in range(0, len(things), size))
+
+    def signals(self, buyers: Sequence[str], histories: Sequence[History]) -> Signals:
+        context = Context.of(histories, self.model.catalogue, self.model.until, self.model.variant.recipe)
+        # A model that never saw a product has nothing to say of one through Tree2vec.
+        learned = context.products and self.model.products and self.model.gres
+        return Signals(self.model, context, buyers, self._product_vectors(context.products) if learned else None)
+
+    def _product_vectors(self, products: list[Product]) -> Floats:
+        if len(self._vectors) > REMEMBERED:
+            self._vectors.clear()
+        carried, keyed = self.model.products, {digest(product): product for product in products}
+        if missing := [key for key in keyed if key not in carried and key not in self._vectors]:
+            self._vectors.update(zip(missing, self._embed([keyed[key] for key in missing]), strict=True))
+        return np.array([carried[key] if key in carried else self._vectors[key] for key in keyed], np.float32)
+
+    def _rank(self, signals: Signals, asked: list[Question], count: int, barred: NDArray[np.bool_]) -> list[Lists]:
+        columns, filled = signals.candidates(count, barred, blended=bool(self.model.ranker))
+        values = signals.at(columns, filled)
+        logits = np.stack([values[SIGNALS.index("gres")]] * 2, 2)
+        if self.model.ranker:
+            logits = ranker(self.model.ranker, values.reshape(len(values), -1).T).reshape(logits.shape)
+        k = max(question.k for question in asked)
+        new, lists = columns.shape[1] - count, []
+        for listed in (np.where(filled, logits[..., 0], NEVER)[:, :new], np.where(filled, logits[..., 1], NEVER)):
+            places, scores = _best(listed, k)
+            chosen = values[:, signals.rows, places]
+            lengths = np.minimum((listed > NEVER).sum(1), [question.k for question in asked])
+            lists.append(explain(signals, columns[signals.rows, places], scores, chosen, lengths))
+        return list(map(Lists, *lists))
+
+
+def _best(logits: Floats, k: int) -> tuple[Rows, Floats]:
+    """The places of each row's k highest, and their shares of the row's softmax."""
+    places = np.argsort(-logits, axis=1)[:, :k]
+    odds = np.exp(np.maximum(logits - logits.max(1, keepdims=True), -50))
+    return places, np.take_along_axis(odds, places, 1) / odds.sum(1, keepdims=True)
+
+
+def _embed_here(model: ItemModel, products: list[Product]) -> NDArray[np.float16]:
+    from purveyor.models.items.tree2vec import embed
+
+    return embed(model.catalogue, model.variant, under("tree2vec.", model.gres), products)
