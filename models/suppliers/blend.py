@@ -1,0 +1,53 @@
+"""The default model: the FM, similar events and track records, blended by the ranker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from purveyor.models.suppliers.fm import Floats
+from purveyor.models.suppliers.query import Query
+from purveyor.models.suppliers.ranker import Ranker, chance
+from purveyor.models.suppliers.reasons import Explainer
+from purveyor.models.suppliers.scorer import Limits, Scored
+from purveyor.models.suppliers.signals import Signals
+from purveyor.models.suppliers.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Blend:
+    vocabulary: Vocabulary
+    signals: Signals
+    ranker: Ranker
+
+    @property
+    def suppliers(self) -> list[str]:
+        return self.signals.suppliers
+
+    @property
+    def event_counts(self) -> NDArray[np.int32]:
+        return self.signals.records.events
+
+    @property
+    def factors(self) -> Floats:
+        return self.signals.fm.supplier_factors
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.vocabulary, self.signals, self.ranker)
+
+    def commonness(self, word: str) -> float:
+        return self.vocabulary.commonness(word)
+
+    def score(self, queries: Sequence[Query], limits: Sequence[Limits], count: int) -> Scored:
+        encoded, ranker = self.vocabulary.encode(queries), self.ranker
+        evidence = self.signals.gather(encoded, np.array([query.day for query in queries]), limits, count)
+        likeness, features = (
+            ranker.likeness_scale(evidence.neighbours.likeness),
+            ranker.feature_scale(evidence.features),
+        )
+        run = ranker.run(likeness, features, evidence.took_part)
+        scores = np.where(evidence.allowed, chance(run.logits), -1)
+        return Scored(evidence.suppliers, scores, partial(self._explainer.explain, queries, encoded, evidence, run))

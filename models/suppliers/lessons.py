@@ -1,0 +1,49 @@
+"""Rehearses the future inside the history: signals fitted up to a past day meet the events that followed it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from purveyor.models.suppliers.history import History
+from purveyor.models.suppliers.ranker_fitting import Lesson
+from purveyor.models.suppliers.signals import Signals
+from purveyor.models.suppliers.vocabulary import Encoded, Vocabulary
+from purveyor.schemas.settings.suppliers import SupplierSettings
+
+CUTS = (0.6, 0.75, 0.88)  # shares of the history
+HORIZON = 0.25  # the share that follows each cut
+MOST_QUERIES = 3000  # after each cut
+LESSON = 32  # queries
+_PERFECT_DCG = (1 / np.log2(np.arange(10) + 2)).cumsum().astype(np.float32)
+
+
+def _boundary(history: History, share: float) -> int:
+    """A row near that share which parts no day's events, or failing that, no event from its lots."""
+    row = int(share * len(history))
+    same_day = int(np.searchsorted(history.days, history.days[row]))
+    if same_day > 0.9 * row:
+        return same_day
+    events = np.flatnonzero(~history.is_lot)[1:]
+    return int(events[np.abs(events - row).argmin()])
+
+
+def rehearse(
+    history: History, encoded: Encoded, vocabulary: Vocabulary, settings: SupplierSettings, cut: float
+) -> Iterator[Lesson]:
+    start = _boundary(history, cut)
+    earlier = np.arange(start)
+    signals = Signals.fit(history.take(earlier), encoded.take(earlier), vocabulary, settings)
+    gains = history.weights(settings)
+    sizes = np.diff(gains.indptr)
+    gains = gains[:, np.unique(history.stages[earlier].indices)]
+    later = np.arange(start, min(start + int(HORIZON * len(history)), len(history)))
+    later = np.random.default_rng(0).permutation(later)[:MOST_QUERIES]
+    for rows in np.array_split(later, 1 + len(later) // LESSON):
+        evidence = signals.gather(encoded.take(rows), history.days[rows])
+        yield Lesson(
+            evidence.neighbours.likeness,
+            evidence.features,
+            evidence.took_part,
+            np.take_along_axis(gains[rows].toarray(), evidence.suppliers, axis=1),
+            1 / _PERFECT_DCG[np.minimum(sizes[rows], 10) - 1],
+        )

@@ -1,0 +1,67 @@
+"""A supplier model as the tensors of a model file, named by the path of each field: `signals.fm.term_factors`."""
+
+import zlib
+from dataclasses import fields, is_dataclass
+from typing import Any, get_origin, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from purveyor.models.model_file import ModelFile, pack, unpack
+from purveyor.models.suppliers.blend import Blend
+from purveyor.models.suppliers.scorer import Scorer
+from purveyor.schemas.errors import UserError
+
+LAYOUT = 1
+_SPARSE = ("data", "indices", "indptr")
+_HALVED = ("_factors", ".directions", ".signals")  # the large tables, which lose nothing that matters in 16 bits
+
+Tensors = dict[str, NDArray[Any]]
+
+
+def _flatten(value: Any, name: str) -> Tensors:
+    if is_dataclass(value):
+        parts = (_flatten(getattr(value, field.name), f"{name}.{field.name}") for field in fields(value))
+        return {path: tensor for part in parts for path, tensor in part.items()}
+    if isinstance(value, csr_array):
+        return {f"{name}.{part}": np.asarray(getattr(value, part)) for part in (*_SPARSE, "shape")}
+    if isinstance(value, np.ndarray):
+        return {name: value.astype(np.float16) if value.dtype == np.float32 and name.endswith(_HALVED) else value}
+    return {f"{name}.json": np.frombuffer(zlib.compress(pack(value).data, 1), np.uint8)}
+
+
+def _restore(kind: Any, name: str, tensors: Tensors) -> Any:
+    if get_origin(kind) is None and isinstance(kind, type) and is_dataclass(kind):
+        hints = get_type_hints(kind)
+        return kind(*(_restore(hints[field.name], f"{name}.{field.name}", tensors) for field in fields(kind)))
+    if kind is csr_array:
+        return csr_array(tuple(tensors[f"{name}.{part}"] for part in _SPARSE), tuple(tensors[f"{name}.shape"]))
+    if name in tensors:
+        return tensors[name].astype(np.float32) if tensors[name].dtype == np.float16 else tensors[name]
+    return unpack(np.frombuffer(zlib.decompress(tensors[f"{name}.json"].data), np.uint8))
+
+
+def to_tensors(scorer: Scorer, directory: list[dict[str, Any]]) -> Tensors:
+    return {"layout": np.array([LAYOUT]), **_flatten(scorer, "model"), **_flatten(directory, "directory")}
+
+
+def load(model: ModelFile) -> Scorer:
+    card = model.card
+    if card.kind != "suppliers":
+        raise UserError(f"Model {card.version} is for {card.kind}, not suppliers.")
+    if "layout" not in model.tensors or model.tensors["layout"][0] > LAYOUT:
+        raise UserError(f"Model {card.version} has a layout that this Purveyor does not know. Upgrade it.")
+    kind: type[Scorer] = Blend
+    if card.recipe == "paper":
+        from purveyor.models.suppliers.paper import PaperModel  # with its lemmatiser, which the default does without
+
+        kind = PaperModel
+    scorer: Scorer = _restore(kind, "model", model.tensors)
+    return scorer
+
+
+def stored_directory(model: ModelFile) -> list[dict[str, Any]]:
+    """The directory as it was at training. Only `score` reads it; workers follow the topic."""
+    entries: list[dict[str, Any]] = _restore(list, "directory", model.tensors)
+    return entries

@@ -1,0 +1,81 @@
+"""Trains a supplier model from events, participations and the directory."""
+
+import math
+from datetime import UTC, datetime
+
+from threadpoolctl import threadpool_limits
+
+from purveyor.models.kinds import NotEnoughData, Progress, silent
+from purveyor.models.model_file import Card, ModelFile, Recipe
+from purveyor.models.suppliers import storage
+from purveyor.models.suppliers.blend import Blend
+from purveyor.models.suppliers.fm import BprSettings
+from purveyor.models.suppliers.history import History
+from purveyor.models.suppliers.lessons import CUTS, Lesson, rehearse
+from purveyor.models.suppliers.paper import PaperModel
+from purveyor.models.suppliers.query import DAY, Query
+from purveyor.models.suppliers.ranker import Ranker
+from purveyor.models.suppliers.ranker_fitting import fit_ranker
+from purveyor.models.suppliers.scorer import Scorer
+from purveyor.models.suppliers.signals import Signals
+from purveyor.models.suppliers.vocabulary import Vocabulary
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.settings.suppliers import SupplierSettings
+from purveyor.schemas.tables import Tables, table_of
+from purveyor.schemas.topics import SUPPLIERS
+
+FEWEST_EVENTS = 10
+
+
+def train(tables: Tables, settings: Settings, *, recipe: Recipe = "default", progress: Progress = silent) -> ModelFile:
+    progress("Joining events with their outcomes", 0)
+    history = History.of(tables)
+    events = int((~history.is_lot).sum())
+    if events < FEWEST_EVENTS:
+        raise NotEnoughData(
+            f"A supplier model needs at least {FEWEST_EVENTS} events with known participants, and there are {events}. "
+            "Give events `participants` or `winners`, or add participations with their `event_id`."
+        )
+    scorer = fit(history, settings.suppliers, recipe, progress)
+    card = Card(
+        kind="suppliers",
+        recipe=recipe,
+        rows=events,
+        data_from=_time(history.queries[0]),
+        data_until=_time(history.queries[-1]),
+        settings=settings.suppliers.model_dump(),
+    )
+    directory = table_of(SUPPLIERS, tables).unique("supplier_id", keep="last", maintain_order=True)
+    entries = directory.select("supplier_id", "description", "regions", "capabilities", "blocked").to_dicts()
+    return ModelFile(card, storage.to_tensors(scorer, entries))
+
+
+def fit(history: History, settings: SupplierSettings, recipe: Recipe, progress: Progress = silent) -> Scorer:
+    if recipe == "paper":
+        progress("Fitting the FM by BPR", 0.1)
+        return PaperModel.fit(history, settings.paper_language, BprSettings())
+    return fit_blend(history, settings, progress)
+
+
+def fit_blend(
+    history: History, settings: SupplierSettings, progress: Progress = silent, ranker: Ranker | None = None
+) -> Blend:
+    """With a `ranker` from an earlier fit, only the signals are fitted."""
+    # The products are small: more threads are no faster, and would change the rounding from machine to machine.
+    with threadpool_limits(1, "blas"):
+        progress("Reading descriptions", 0.05)
+        vocabulary = Vocabulary.of(history.queries)
+        encoded = vocabulary.encode(history.queries)
+        if ranker is None:
+            lessons: list[Lesson] = []
+            for number, cut in enumerate(CUTS):
+                progress("Rehearsing on earlier events", 0.1 + 0.6 * number / len(CUTS))
+                lessons += rehearse(history, encoded, vocabulary, settings, cut)
+            progress("Fitting the ranker", 0.7)
+            ranker = fit_ranker(lessons)
+        progress("Fitting the FM on all events", 0.8)
+        return Blend(vocabulary, Signals.fit(history, encoded, vocabulary, settings), ranker)
+
+
+def _time(query: Query) -> datetime | None:
+    return None if math.isnan(query.day) else datetime.fromtimestamp(round(query.day * DAY), UTC)

@@ -1,0 +1,98 @@
+"""Queries as sparse rows: the paper's event features X."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, repeat
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from purveyor.models.suppliers.query import Query
+from purveyor.models.suppliers.terms import FACETS, facets, text_terms
+
+MOST_TERMS = 150_000
+LONGEST_TERM = 60  # characters, of a term from text
+CONTEXT_WEIGHT = 0.3
+FACET_WEIGHT = 0.25  # of each, where the whole text has length 1
+IDF_POWER = 1.0
+
+
+@dataclass(frozen=True)
+class Encoded:
+    x: csr_array  # queries by terms
+    facets: NDArray[np.int32]  # queries by FACETS: the term, or -1
+    log_values: NDArray[np.float32]  # NaN where unknown
+
+    def take(self, rows: NDArray[np.intp] | slice) -> "Encoded":
+        return Encoded(self.x[rows], self.facets[rows], self.log_values[rows])
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    terms: list[str]
+    """Facets first, then terms from text with the commonest first."""
+    facet_count: int
+    shared_count: int
+    """So many of the first terms are facets or come in more than one text."""
+    idf: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, queries: Sequence[Query]) -> Self:
+        in_facets = Counter(chain.from_iterable(map(facets, queries)))
+        del in_facets[""]
+        in_texts = Counter(chain.from_iterable(text_terms(query.text) for query in queries))
+        # A rare word, like a village's name, can find a similar event. A rare pair adds little to its words.
+        useful = [
+            (-count, term)
+            for term, count in in_texts.items()
+            if (count > 2 or " " not in term) and len(term) <= LONGEST_TERM
+        ]
+        kept = sorted(useful)[:MOST_TERMS]
+        counts = np.array([*in_facets.values(), *(-count for count, _ in kept)])
+        idf = (np.log((1 + len(queries)) / counts) + 0.1).astype(np.float32)
+        shared = len(in_facets) + sum(count < -1 for count, _ in kept)
+        return cls([*in_facets, *(term for _, term in kept)], len(in_facets), shared, idf)
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return {term: column for column, term in enumerate(self.terms)}
+
+    def commonness(self, word: str) -> float:
+        """About the share of the texts that hold the word."""
+        return math.exp(-self.idf[self._columns[word]]) if word in self._columns else 0
+
+    def encode(self, queries: Sequence[Query]) -> Encoded:
+        """Text is TF-IDF with binary counts, scaled to length 1. Facets have a fixed weight."""
+        found: list[int] = []
+        ends, facet_rows, from_context = [0], [], []
+        column_of, unknown = self._columns.get, repeat(-1)
+        for query in queries:
+            own, facet_columns = text_terms(query.text), list(map(column_of, facets(query), unknown))
+            facet_rows.append(facet_columns[: len(FACETS)])
+            # Sorted, because the order of a set, and so the rounding of sums, differs between processes.
+            found += sorted([*facet_columns, *map(column_of, own, unknown)])
+            if query.context:
+                start = len(found)
+                found += sorted(map(column_of, text_terms(query.context) - own, unknown))
+                from_context += range(start, len(found))
+            ends.append(len(found))
+
+        columns, strength = np.array(found, np.int32), np.ones(len(found), np.float32)
+        strength[from_context] = CONTEXT_WEIGHT
+        known = np.flatnonzero(columns >= 0)
+        columns, starts = columns[known], np.searchsorted(known, ends).astype(np.int32)
+        rows, is_text = np.repeat(np.arange(len(queries)), np.diff(starts)), columns >= self.facet_count
+        weights = self.idf[columns] ** IDF_POWER * strength[known] * is_text
+        lengths = np.sqrt(np.bincount(rows, weights**2, len(queries))) + 1e-9
+        weights = np.where(is_text, weights / lengths[rows], FACET_WEIGHT).astype(np.float32)
+        log_values = [math.log(query.value) if query.value and query.value > 0 else math.nan for query in queries]
+        return Encoded(
+            csr_array((weights, columns, starts), shape=(len(queries), len(self.terms))),
+            np.array(facet_rows, np.int32).reshape(-1, len(FACETS)),
+            np.array(log_values, np.float32),
+        )
