@@ -33,8 +33,23 @@ def encoded(topic: Topic[Message], batch: pl.DataFrame, bad_row: Callable[[BadRo
         reason = f"the message would have {sizes[at]:,} bytes, and the limit is {limits.MESSAGE_BYTES:,}"
         bad_row(BadRow(batch[FILE][at], batch[ROW][at], "", reason, texts[at]))
     fits = sizes <= limits.MESSAGE_BYTES
-    keys = [topic.key_of(row).encode() for row in batch.select(topic.key).filter(fits).to_dicts()]
-    return list(zip(keys, texts.filter(fits).cast(pl.Binary).to_list(), strict=True))
+    return list(
+        zip(
+            _keys(topic, batch.select(topic.key).filter(fits)),
+            texts.filter(fits).cast(pl.Binary).to_list(),
+            strict=True,
+        )
+    )
+
+
+def _keys(topic: Topic[Message], parts: pl.DataFrame) -> list[bytes]:
+    keys: list[bytes] = (
+        parts.select(pl.concat_str(pl.all(), separator="/", ignore_nulls=True).cast(pl.Binary)).to_series().to_list()
+    )
+    special = parts.select(pl.any_horizontal(pl.all().str.contains("[%/]|^$"))).to_series().arg_true()
+    for at, row in zip(special, parts[special].to_dicts(), strict=True):
+        keys[at] = topic.key_of(row).encode()
+    return keys
 
 
 async def send(batches: Iterator[Keyed], topic: Topic[Message], settings: Settings, *, history: bool) -> int:

@@ -1,6 +1,5 @@
 """A column of raw cells as a field's values. Each distinct cell is read once and checked by the pydantic model."""
 
-import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,13 +10,13 @@ from pydantic_core import from_json
 
 from purveyor.schemas.files.fields import RowField
 from purveyor.schemas.files.notation import Notation
-from purveyor.schemas.files.sheets import Sheet
+from purveyor.schemas.files.sheets import STRUCTURED, Sheet
 from purveyor.schemas.tables import TIME
 
 # "NA" and "none" may well be a region or a name, so they are missing only where a text cannot stand.
 _NO_TEXT = ["", "NULL", "\\N", "#N/A"]
 _NO_VALUE = ["", "null", "\\n", "#n/a", "n/a", "na", "n.a.", "nan", "nat", "none", "-", "--", "\u2013", "\u2014", "?"]
-_BLANKS = " \t\r\n\u00a0\u200b\u202f\u3000\ufeff"
+_UNTIDY = r"^[\s=']|\s$|[^\n -~]|^(?:NULL|\\N|#N/A)?$"
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
 _YES_NO = dict.fromkeys(("1.0", "ja", "oui", "si", "sí", "sì", "sim", "wahr", "vrai", "verdadero", "vero"), "yes")
 _YES_NO |= dict.fromkeys(("0.0", "nein", "non", "não", "nee", "falsch", "faux", "falso"), "no")
@@ -29,10 +28,25 @@ def tidied(cells: pl.Series, sheet: Sheet) -> pl.Series:
     """Without the padding and the spreadsheet's guards (="007", '007) that are no part of a value."""
     if not sheet.typed_by_hand or cells.dtype != pl.String:
         return cells
-    cells = cells.str.strip_chars(_BLANKS)
-    if cells.str.contains("^[=']|\r").any():
-        cells = cells.str.replace(r"""^="(.*)"$|^'([\d=+@-].*)$""", "$1$2").str.replace_all("\r\n?", "\n")
-    return blanked(cells, cells.is_in(_NO_TEXT))
+    distinct = cells.drop_nulls().unique()
+    untidy = distinct.filter(distinct.str.contains(_UNTIDY))
+    if untidy.is_empty():
+        return cells
+    tidy = (
+        untidy.str.normalize("NFC")
+        .str.replace_all("[\0\u200b\ufeff]", "")
+        .str.replace_all("[\u00a0\u202f]", " ")
+        .str.replace_all("\r\n?", "\n")
+        .str.strip_chars()
+        .str.replace(r"""^="(.*)"$|^'([\d=+@-].*)$""", "$1$2")
+    )
+    return cells.replace(untidy, blanked(tidy, tidy.is_in(_NO_TEXT)))
+
+
+def whole_numbers(cells: pl.Series) -> pl.Series | None:
+    """The commonest column of all, which needs no further look."""
+    whole = cells.cast(pl.Int64, strict=False) if cells.dtype == pl.String else None
+    return whole.cast(pl.Float64) if whole is not None and whole.null_count() == cells.null_count() else None
 
 
 def blanked(cells: pl.Series, where: pl.Series) -> pl.Series:
@@ -71,18 +85,19 @@ class CellReader:
         texts: list[str] = distinct.to_list()
         errors: Errors = {}
         parsed: list[Any] = texts
-        if parse := self._parser(distinct):
+        parse = self._parser(distinct)
+        if changes := parse or distinct.str.starts_with(STRUCTURED).any():
             parsed = []
             for text in texts:
                 try:
-                    parsed.append(parse(text))
+                    parsed.append(self._parsed(text, parse or str))
                 except ValueError as error:
                     parsed.append(None)
                     errors[text] = error
         values, reasons = self.field.check(parsed)
         for at, reason in reasons.items():
-            errors.setdefault(texts[at], ValueError(f"{reason} (got {texts[at][:60]!r})"))
-        if self.field.dtype == pl.String and not parse:
+            errors.setdefault(texts[at], ValueError(f"{reason} (got {texts[at][:60].lstrip(STRUCTURED)!r})"))
+        if self.field.dtype == pl.String and not changes:
             return cells, errors
         if self.field.dtype.is_nested():
             as_json = self.field.rule.dump_json(values, warnings=False).decode()
@@ -91,6 +106,15 @@ class CellReader:
             typed = pl.Series(values, dtype=self.field.dtype)
         positions = cells.replace_strict(distinct, pl.int_range(len(distinct), eager=True), default=None)
         return typed.gather(positions.cast(pl.UInt32)), errors
+
+    def _parsed(self, text: str, parse: Callable[[str], object]) -> object:
+        value = from_json(text[1:]) if text.startswith(STRUCTURED) else parse(text)
+        if not isinstance(value, list):
+            return value
+        if self.name == "description" and all(isinstance(part, str) for part in value):
+            return "; ".join(dict.fromkeys(value))
+        missing = self.notation.mapping.missing
+        return [part for part in value if str(part) not in missing] if missing else value
 
     def _parser(self, distinct: pl.Series) -> Callable[[str], object] | None:
         dtype = self.field.dtype
@@ -107,18 +131,12 @@ class CellReader:
         return _unrounded if is_id and self.sheet.typed_by_hand and distinct.str.contains(r"E\+").any() else None
 
     def _nested(self, text: str) -> object:
-        of_texts = self.field.dtype == pl.List(pl.String)
-        if text.startswith(("[", "{")) or not of_texts:
-            try:
-                value = from_json(text)
-            except ValueError:
-                raise ValueError(f"{text[:60]!r} is not JSON") from None
-        else:
-            value = [part for part in map(str.strip, re.split(r"[;|\n]", text)) if part]
-        missing = self.notation.mapping.missing
-        if missing and of_texts and isinstance(value, list):
-            return [part for part in value if (part if isinstance(part, str) else json.dumps(part)) not in missing]
-        return value
+        if self.field.dtype == pl.List(pl.String) and not text.startswith("["):
+            return [part for part in map(str.strip, re.split(r"[;|\n]", text)) if part]
+        try:
+            return from_json(text)
+        except ValueError:
+            raise ValueError(f"{text[:60]!r} is not JSON") from None
 
 
 def _unrounded(text: str) -> str:

@@ -11,7 +11,7 @@ import polars as pl
 from purveyor.schemas import tables
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.files import parts
-from purveyor.schemas.files.cells import CellReader, blanked, tidied
+from purveyor.schemas.files.cells import CellReader, blanked, tidied, whole_numbers
 from purveyor.schemas.files.fields import PARTS, RowField, row_fields, stand_in
 from purveyor.schemas.files.notation import Notation
 from purveyor.schemas.files.sheets import Records, Sheet, folded
@@ -130,7 +130,8 @@ class Conversion:
         cells = _repeated(self.file_name, sheet) if name == FILE_NAME else sheet.column(name, as_number)
         if cells is None:
             return None
-        cells = tidied(cells, sheet)
+        numbers = whole_numbers(cells) if as_number else None
+        cells = tidied(cells, sheet) if numbers is None else numbers
         if self.mapping.missing and not raw:
             missing = pl.Series(self.mapping.missing).cast(cells.dtype, strict=False).drop_nulls()
             cells = blanked(cells, cells.is_in(missing.implode()))
@@ -152,7 +153,8 @@ class Conversion:
             cells = pl.select(pl.when(texts.list.len() > 0).then(texts.list.join(" | "))).to_series()
         if values:
             swaps = dict(zip(_comparable(pl.Series(list(values))), values.values(), strict=True))
-            cells = _comparable(cells).replace_strict(swaps, default=values.get("*", cells), return_dtype=pl.String)
+            unlisted = blanked(_repeated(values["*"], sheet), cells.is_null()) if "*" in values else cells
+            cells = _comparable(cells).replace_strict(swaps, default=unlisted, return_dtype=pl.String)
         return cells
 
     def _source(self, sheet: Sheet, source: str, as_number: bool) -> pl.Series | None:

@@ -7,10 +7,16 @@ from typing import IO, Any
 
 from pydantic_core import from_json
 
+from purveyor.schemas import limits
+from purveyor.schemas.envelopes import too_deep
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.files.sheets import SHEET_CHARACTERS, SHEET_ROWS, Record, Records, folded
 
 Entry = tuple[int, object, int]  # a row number; its value, or a ValueError of reason and content; its size
+
+RECORD_CHARACTERS = 100 * limits.MESSAGE_BYTES  # a record may be a whole OCDS package
+_TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING} levels"
+_FAR_TOO_DEEP = 10_000  # ijson's time grows with the square of the depth
 
 
 def is_json_lines(top: Iterable[str]) -> bool:
@@ -23,31 +29,47 @@ def is_json_lines(top: Iterable[str]) -> bool:
 def json_lines(lines: Iterable[str]) -> Iterator[Entry]:
     for number, line in enumerate(lines, 1):
         try:
-            yield number, from_json(line), len(line)
+            value = from_json(line)
         except ValueError as error:
             if line.strip():
                 yield number, ValueError(f"is not JSON: {error}".replace(" line 1", ""), line.strip()), 0
+        else:
+            deep = line.count("{") + line.count("[") > limits.NESTING and too_deep(value)
+            yield number, ValueError(_TOO_DEEP, line.strip()) if deep else value, len(line)
+
+
+class _Feed:
+    """A document's text for ijson, in UTF-8, stopping at a record that is too large or too deep."""
+
+    def __init__(self, text: IO[str]) -> None:
+        self._text = text
+        self._total = self._record = self._depth = 0
+
+    def read(self, size: int) -> bytes:
+        piece = self._text.read(size)
+        self._total += len(piece)
+        self._record += len(piece)
+        self._depth += piece.count("{") + piece.count("[") - piece.count("}") - piece.count("]")
+        if self._depth > _FAR_TOO_DEEP:
+            raise UserError(f"it {_TOO_DEEP}.")
+        if self._record > RECORD_CHARACTERS or self._total > limits.UNPACKED_FILE_BYTES:
+            raise UserError(f"it is over the limit, of {RECORD_CHARACTERS:,} characters a record. Split it.")
+        return piece.encode()
+
+    def end_record(self) -> int:
+        size, self._record, self._depth = self._record, 0, 0
+        return size
 
 
 def document(reopen: Callable[[], IO[str]], wanted: set[str]) -> Iterator[Entry]:
     """The records of a document of any size: itself, its elements, or those of the list that it wraps."""
     import ijson
 
-    class Utf8:
-        def __init__(self) -> None:
-            self.text, self.characters = reopen(), 0
-
-        def read(self, size: int) -> bytes:
-            piece = self.text.read(size)
-            self.characters += len(piece)
-            return piece.encode()
-
     try:
-        prefix = _records_prefix(ijson.parse(Utf8(), multiple_values=True), wanted)
-        source, before = Utf8(), 0
-        for number, value in enumerate(ijson.items(source, prefix, multiple_values=True, use_float=True), 1):
-            yield number, value, source.characters - before
-            before = source.characters
+        prefix = _records_prefix(ijson.parse(_Feed(reopen()), multiple_values=True), wanted)
+        feed = _Feed(reopen())
+        for number, value in enumerate(ijson.items(feed, prefix, multiple_values=True, use_float=True), 1):
+            yield number, ValueError(_TOO_DEEP, "") if too_deep(value) else value, feed.end_record()
     except ijson.JSONError as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
         raise UserError(f"it is not valid JSON: {' '.join(reason.split('(right here)')[0].split())}") from None

@@ -19,6 +19,11 @@ class Bid(inputs.Message):
     awarded: bool | None = None
 
 
+class ProductPart(inputs.Message):
+    ingredient_category: Label | None = None  # a column named category is more often the product's own
+    item_id: Id | None = None
+
+
 class Named(inputs.Message):
     supplier_name: Label | None = None
 
@@ -27,7 +32,7 @@ class Named(inputs.Message):
 PARTS: dict[str, type[inputs.Message]] = {
     topics.EVENTS.name: Bid,
     topics.ORDERS.name: inputs.OrderLine,
-    topics.PRODUCTS.name: inputs.Ingredient,
+    topics.PRODUCTS.name: ProductPart,
 }
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,13 +15,16 @@ import polars as pl
 
 from purveyor.schemas import limits
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.files import documents, grids, ocds
+from purveyor.schemas.files import delimited, documents, ocds
 from purveyor.schemas.files.report import FileSummary
-from purveyor.schemas.files.sheets import SHEET_ROWS, Grid, Records, Sheet
+from purveyor.schemas.files.sheets import SHEET_CHARACTERS, SHEET_ROWS, Grid, Records, Sheet
 from purveyor.schemas.mapping import Mapping
 
 _SAMPLE_BYTES = 200_000
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_SAMPLES = 2_000  # blocks looked through for one that is not all ASCII
+# Among the Latin code pages a short file gives no clue, so only the commonest is a candidate.
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1251 cp932 cp949 gb18030"
+_JSON_START = re.compile(r'(?:(?:```|//|#).*\s)?\s*(?:\{\s*["}]|\[\s*[]{])')
 
 
 def sheets(
@@ -31,9 +35,8 @@ def sheets(
         with path.open("rb") as raw:
             size = path.stat().st_size
             stream = cast(IO[bytes], gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)
+            _within_limit(size)
             for sheet in _sheets(stream, wanted, mapping, summary):
-                if stream.tell() > limits.UNPACKED_FILE_BYTES:
-                    raise UserError(f"it holds more than {limits.UNPACKED_FILE_BYTES:,} bytes. Split it.")
                 progress(raw.tell() / size)
                 yield sheet
     except UnicodeError as error:
@@ -45,30 +48,38 @@ def sheets(
 
 
 def _sheets(stream: IO[bytes], wanted: set[str], mapping: Mapping, summary: FileSummary) -> Iterator[Sheet]:
-    sample = stream.read(_SAMPLE_BYTES)
+    sample = stream.read(4)
     stream.seek(0)
     if sample.startswith(b"PAR1"):
         summary.format = "Parquet"
         yield from _parquet(stream)
     elif sample.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        yield from grids.workbook_grids(stream, wanted, mapping.sheet, summary)
+        from purveyor.schemas.files import workbooks
+
+        yield from workbooks.grids(stream, wanted, mapping.sheet, summary)
     else:
-        summary.format = mapping.encoding or _encoding(sample)
+        summary.format = mapping.encoding or _encoding(stream)
         with io.TextIOWrapper(stream, "utf-8-sig" if summary.format == "utf-8" else summary.format, newline="") as text:
-            start = _rewound(text).read(1000).lstrip()
-            if start.startswith("{") or (start.startswith("[") and start[1:].lstrip()[:1] in "{]"):
+            if _JSON_START.match(_rewound(text).read(1000)):
                 yield from _json(partial(_rewound, text), wanted, mapping, summary)
             else:
-                yield from grids.csv_grids(_lines(_rewound(text), limits.MESSAGE_BYTES), wanted, summary)
+                yield from delimited.grids(_blocks(_rewound(text), limits.MESSAGE_BYTES), wanted, summary)
 
 
-def _encoding(sample: bytes) -> str:
+def _within_limit(size: int) -> None:
+    if size > limits.UNPACKED_FILE_BYTES:
+        raise UserError(f"it holds more than the limit of {limits.UNPACKED_FILE_BYTES:,} bytes. Split it.")
+
+
+def _encoding(stream: IO[bytes]) -> str:
     import chardet
 
-    found = chardet.detect(sample, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"]
+    blocks = islice(iter(partial(stream.read, _SAMPLE_BYTES), b""), _SAMPLES)
+    sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"plain")
+    found = chardet.detect(sample, include_encodings=_ENCODINGS.split(), no_match_encoding="utf-8")["encoding"]
     if found is None:
         raise UserError("it is not CSV, Excel, Parquet or JSON.")
-    return found.lower().removesuffix("-sig")
+    return found.lower().removesuffix("-sig").replace("ascii", "utf-8")
 
 
 def _rewound(text: IO[str]) -> IO[str]:
@@ -76,11 +87,18 @@ def _rewound(text: IO[str]) -> IO[str]:
     return text
 
 
-def _lines(text: IO[str], longest: int) -> Iterator[str]:
-    for number, line in enumerate(iter(partial(text.readline, longest), ""), 1):
-        if len(line) == longest:
+def _blocks(text: IO[str], longest: int) -> Iterator[list[str]]:
+    """The lines, a sheet's worth at a time."""
+    lines = characters = 0
+    while block := text.read(SHEET_CHARACTERS // 8):
+        block += text.readline(longest + 1)
+        own = io.StringIO(block, newline="").readlines()
+        if max(map(len, own)) > longest:
+            number = lines + next(at for at, line in enumerate(own, 1) if len(line) > longest)
             raise UserError(f"line {number} is longer than the limit of {longest:,} characters.")
-        yield line
+        lines, characters = lines + len(own), characters + len(block)
+        _within_limit(characters)
+        yield own
 
 
 def _json(
@@ -89,7 +107,7 @@ def _json(
     by_line = documents.is_json_lines(from_start().read(2 * limits.MESSAGE_BYTES).split("\n")[:20])
     summary.format = f"{'JSON Lines' if by_line else 'JSON'}, {summary.format}"
     if by_line:
-        entries = documents.json_lines(_lines(from_start(), 20 * limits.MESSAGE_BYTES))
+        entries = documents.json_lines(chain.from_iterable(_blocks(from_start(), documents.RECORD_CHARACTERS)))
     else:
         entries = documents.document(from_start, wanted)
     first = list(islice(entries, 1))

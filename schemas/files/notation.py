@@ -35,9 +35,10 @@ class Notation:
 
     def numbers(self, texts: pl.Series, point: bool) -> tuple[pl.Series, dict[str, ValueError]]:
         """Floats, and the reason for each text that gave none."""
-        whole = texts.cast(pl.Int64, strict=False)
-        if whole.null_count() == texts.null_count():
-            return whole.cast(pl.Float64), {}
+        if self.mapping.decimal == "." or (not self.mapping.decimal and self.marks == {"."}):
+            plain = texts.cast(pl.Float64, strict=False)
+            if plain.null_count() == texts.null_count():
+                return plain, {}
         distinct = texts.drop_nulls().unique()
         by_point, by_comma = _both_readings(distinct)
         if self.learn:
@@ -118,7 +119,6 @@ def _both_readings(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
     by_point = bare.str.extract(f"({_WITH_POINT})").str.replace_all(",", "", literal=True)
     by_comma = bare.str.extract(f"({_WITH_COMMA})").str.replace_all(".", "", literal=True).str.replace(",", ".")
     # Only programs write a point before an exponent, so it says nothing of the file's own mark.
-    by_comma = by_comma.fill_null(bare.str.extract(r"(^[+-]?\d\.\d+[eE][+-]?\d+$)"))
     by_comma = by_point.zip_with(bare.str.contains(r"\.\d+[eE]"), by_comma)
     return by_point.cast(pl.Float64, strict=False) / divisor, by_comma.cast(pl.Float64, strict=False) / divisor
 

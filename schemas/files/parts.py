@@ -41,8 +41,8 @@ def completed(topic: Topic[Message], rows: pl.DataFrame, given: Sequence[str]) -
             col("lines").fill_null(pl.when(col("item_id").is_not_null()).then(pl.concat_list(line)))
         )
     if topic is topics.PRODUCTS:
-        ingredient = pl.concat_list(pl.struct(col("category").fill_null(""), "item_id"))
-        stated = col("category").is_not_null() | col("item_id").is_not_null()
+        ingredient = pl.concat_list(pl.struct(category=col("ingredient_category").fill_null(""), item_id="item_id"))
+        stated = col("ingredient_category").is_not_null() | col("item_id").is_not_null()
         rows = rows.with_columns(col("ingredients").fill_null(pl.when(stated).then(ingredient)))
     return rows
 
@@ -67,6 +67,8 @@ def gathered(rows: pl.DataFrame, by: Sequence[pl.Expr]) -> pl.DataFrame:
             return elements.alias(name)
         return present.first()
 
+    if rows.is_empty():
+        return rows
     keys = rows.select(by).select(pl.struct(pl.all()).alias("@key")).to_series()
     used = {name: dtype for name, dtype in rows.schema.items() if rows[name].null_count() < len(rows)}
     lists = [name for name, dtype in used.items() if isinstance(dtype, pl.List)]

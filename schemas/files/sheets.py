@@ -11,11 +11,13 @@ from types import NoneType
 from typing import Any
 
 import polars as pl
+from pydantic_core import to_json
 
 from purveyor.schemas.errors import UserError
 
 SHEET_ROWS = 20_000
 SHEET_CHARACTERS = 16_000_000  # ends a sheet of long rows early
+STRUCTURED = "\x1e"  # begins a cell that holds a list or an object, as JSON
 Record = dict[str, Any]
 
 
@@ -45,7 +47,11 @@ def series_of(values: Sequence[object], as_number: bool) -> pl.Series:
             return numbers
     if kinds == {bool}:
         return pl.Series(values, dtype=pl.Boolean).cast(pl.String)
-    return pl.Series([text_of(value, as_number) for value in values], dtype=pl.String)
+    texts = [
+        STRUCTURED + to_json(value).decode() if isinstance(value, dict | list) else text_of(value, as_number)
+        for value in values
+    ]
+    return pl.Series(texts, dtype=pl.String)
 
 
 @dataclass(kw_only=True)
@@ -90,7 +96,7 @@ class Grid(Sheet):
             return series_of(cells, as_number)
         if as_number and cells.dtype.is_numeric():
             return cells.cast(pl.Float64).fill_nan(None)
-        plain = cells.dtype.is_integer() or cells.dtype in (pl.String, pl.Boolean, pl.Categorical, pl.Date)
+        plain = cells.dtype.is_integer() or cells.dtype in (pl.String, pl.Binary, pl.Boolean, pl.Categorical, pl.Date)
         return cells.cast(pl.String) if plain else series_of(cells.to_list(), as_number)
 
     def content(self, index: int) -> str:

@@ -4,18 +4,45 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import chain, islice
 from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from purveyor.schemas import limits
 from purveyor.schemas.errors import UserError
+from purveyor.schemas.files.grids import TOP, Body, HeaderFit
+from purveyor.schemas.files.report import FileSummary
+from purveyor.schemas.files.sheets import SHEET_ROWS, Grid
 
 _WORKBOOK_BYTES = limits.UNPACKED_FILE_BYTES // 10  # a workbook is held in memory whole
 Worksheets = dict[str, Callable[[], Iterator[list[Any]]]]
 
 
-def worksheets(stream: IO[bytes]) -> Worksheets:
+def grids(stream: IO[bytes], wanted: set[str], chosen: str | None, summary: FileSummary) -> Iterator[Grid]:
+    sheets = _worksheets(stream)
+    if chosen is not None:
+        if chosen not in sheets:
+            raise UserError(f"there is no sheet {chosen!r}. Its sheets: {', '.join(sheets)}.")
+        sheets = {chosen: sheets[chosen]}
+    fits = {name: HeaderFit.best(islice(rows(), TOP), wanted) for name, rows in sheets.items()}
+    if not fits:
+        raise UserError("it has no visible sheet.")
+    name = max(fits, key=lambda name: fits[name])
+    rivals = [other for other, fit in fits.items() if fit.matches == fits[name].matches > 0]
+    if len(rivals) > 1:
+        raise UserError(f"the sheets {', '.join(map(repr, rivals))} all have the columns. Choose one with --sheet.")
+    summary.format = f"workbook, sheet {name!r}"
+    if others := [repr(other) for other, fit in fits.items() if fit.width and other != name]:
+        summary.notes.append(f"sheets not read: {', '.join(others)}")
+    rows = enumerate(sheets[name](), 1)
+    body = Body(list(islice(rows, 1 - fits[name].height)), summary, point=False)
+    yield body.sifted(islice(rows, SHEET_ROWS))
+    for first in rows:
+        yield body.sifted(chain([first], islice(rows, SHEET_ROWS - 1)))
+
+
+def _worksheets(stream: IO[bytes]) -> Worksheets:
     """For each visible sheet, a function that gives its rows from the first."""
     archive = zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None
     pads_numbers = archive is not None and _inspect(archive)
@@ -37,6 +64,11 @@ def _inspect(archive: zipfile.ZipFile) -> bool:
     """Whether a cell format such as 00000 shows numbers with leading zeros."""
     if sum(member.file_size for member in archive.infolist()) > _WORKBOOK_BYTES:
         raise UserError(f"it unpacks to more than {_WORKBOOK_BYTES:,} bytes. Save it as CSV.")
+    for name in archive.namelist():
+        with archive.open(name) as part:
+            corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"', part.read(2000))
+        if corner and (int(corner[1], 36) - 9) * int(corner[2]) > _WORKBOOK_BYTES // 20:
+            raise UserError(f"a sheet reaches to the cell {(corner[1] + corner[2]).decode()}. Save it as CSV.")
     return "xl/styles.xml" in archive.namelist() and bool(
         re.search(rb'formatCode="00+"', archive.read("xl/styles.xml"))
     )
