@@ -15,7 +15,7 @@ from purveyor.models.federated.optimisers import adam, muon
 from purveyor.models.federated.rounds import Task, Tensors, Update
 from purveyor.models.kinds import NotEnoughData
 from purveyor.models.model_file import Card, ModelFile, Recipe
-from purveyor.schemas.federation import Plan
+from purveyor.schemas.federation import Plan, Reason
 from purveyor.schemas.settings import Settings
 
 HIDDEN = (64, 32)
@@ -48,7 +48,7 @@ class Coordinator:
     def task(self) -> Task:
         return Task(self.plan, self.round, self.public)
 
-    def fault(self, update: Update) -> str | None:
+    def fault(self, update: Update) -> Reason | None:
         """Why the update cannot be used in this round, if it cannot."""
         stage = self.task.stage
         shapes = {"survey": (2, len(NAMES), len(GRID)), "validate": (2, len(validation.BINS))}

@@ -41,7 +41,8 @@ def item_hashes(rows: pl.DataFrame, salt: str) -> NDArray[np.uint32]:
     """
     keys = rows.select(pl.concat_str("sku", "location", separator="/", ignore_nulls=True)).to_series()
     if keys.n_unique() < 200:
-        keys = keys.to_frame("key").select(pl.format("{}/{}", "key", pl.int_range(pl.len()).over("key"))).to_series()
+        own = pl.coalesce(pl.col("as_of").dt.epoch(), pl.int_range(pl.len()).over("key"))
+        keys = rows.with_columns(key=keys).select(pl.format("{}/{}", "key", own)).to_series()
     hashes = np.fromiter((crc32(key) for key in keys.cast(pl.Binary)), np.uint32, len(keys))
     # A CRC is linear, so without this mixing two salts would deal the items out alike.
     hashes ^= np.uint32(crc32(salt.encode()))

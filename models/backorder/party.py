@@ -4,6 +4,7 @@ from zlib import crc32
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from purveyor.models.backorder import paper, validation
 from purveyor.models.backorder.encoding import Encoding
@@ -24,12 +25,17 @@ RESCORE_AT = (15, 50)  # the rounds at which errors are worked out afresh
 ROW_LIMIT = 1.0  # under differential privacy, of the norm of one row's gradient
 
 
+def held_out(rows: pl.DataFrame) -> NDArray[np.bool_]:
+    """The same items are held out in every run, so that no earlier model has learned from them either."""
+    held: NDArray[np.bool_] = item_hashes(rows, "validation") % HELD_OUT == 0
+    return held
+
+
 class Party:
     def __init__(self, name: str, rows: pl.DataFrame, noise: Noise | None = None) -> None:
-        """`rows` are labelled. The same items are held out in every run, so no earlier model has learned from them."""
         self.name, self.noise = name, noise
         x, y = np.ascontiguousarray(matrix(rows)), rows[LABEL].to_numpy().astype(bool)
-        held = item_hashes(rows, "validation") % HELD_OUT == 0
+        held = held_out(rows)
         self.x, self.y, self.held_x, self.held_y = x[~held], y[~held], x[held], y[held]
         self._rows = max(1, round(noise.add(np.float32([len(self.y)]), 1)[0]) if noise else len(self.y))
         self._chances: tuple[int, Floats] | None = None

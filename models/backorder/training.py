@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from purveyor.models.backorder.coordinator import Coordinator, plan
 from purveyor.models.backorder.labels import item_hashes, labelled
 from purveyor.models.backorder.party import Party
-from purveyor.models.federated.privacy import Noise
+from purveyor.models.federated.privacy import Noise, Releases, epsilon
 from purveyor.models.kinds import NotEnoughData, Progress, silent
 from purveyor.models.model_file import ModelFile, Recipe
 from purveyor.schemas.errors import UserError
@@ -45,14 +45,14 @@ def training_rows(tables: Tables, settings: Settings) -> pl.DataFrame:
     return rows
 
 
-def enrol(name: str, rows: pl.DataFrame, run: Plan, settings: Settings) -> Party:
-    """A party for one run, with the noise that its settings ask for."""
-    epsilon = settings.federation.epsilon
-    if epsilon is None:
-        return Party(name, rows)
+def noise_for(run: Plan, settings: Settings, releases: Releases) -> Noise | None:
+    """The noise that a party's settings ask for."""
+    own = settings.federation
+    if own.epsilon is None:
+        return None
     if run.recipe == "paper":
         raise UserError("The paper's recipe has no differential privacy. Use the default, or unset federation.epsilon.")
-    return Party(name, rows, Noise(epsilon, settings.federation.delta, run.rounds + 2))  # with the count and survey
+    return Noise(own.epsilon, own.delta, run.rounds + 2, releases)  # the two more are the sample count and the survey
 
 
 def simulate(
@@ -60,14 +60,14 @@ def simulate(
 ) -> ModelFile:
     """Run a federation of these parties, each with its labelled rows."""
     coordinator = Coordinator(plan(settings, recipe))
-    parties = [enrol(name, rows, coordinator.plan, settings) for name, rows in shares.items()]
+    parties = [Party(name, rows, noise_for(coordinator.plan, settings, Releases())) for name, rows in shares.items()]
     with threadpool_limits(1):  # the matrices are too small to gain from more
         while (task := coordinator.task).stage != "done":
             progress("Training", task.round / (task.plan.rounds + 2))
             coordinator.advance({party.name: party.answer(task) for party in parties})
     model = coordinator.model()
-    if spent := [party.noise.spent for party in parties if party.noise]:
-        model.card.metrics["epsilon"] = max(spent)
+    if noise := parties[0].noise:
+        model.card.metrics["epsilon"] = epsilon(noise.releases.history, settings.federation.delta)
     return model
 
 

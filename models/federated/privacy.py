@@ -7,45 +7,60 @@ import warnings
 from collections.abc import Iterable
 
 import numpy as np
+from pydantic import BaseModel
 
 from purveyor.models.federated.perceptron import Floats
-from purveyor.schemas.errors import UserError
 
 _ORDERS = [1 + 1.1**power / 100 for power in range(130)]  # of Renyi divergence, from 1.01 to 2,200
 
 
-def epsilon(releases: Iterable[tuple[float, int]], delta: float) -> float:
+def epsilon(history: Iterable[tuple[float, int]], delta: float) -> float:
     """What Opacus's accountant makes of so many releases at each noise multiplier. Sampling gets no credit."""
     from opacus.accountants import RDPAccountant  # imports torch
 
     accountant = RDPAccountant()
-    accountant.history = [(multiplier, 1.0, count) for multiplier, count in releases if count]
+    accountant.history = [(multiplier, 1.0, count) for multiplier, count in history]
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # that other orders might be tighter
         return float(accountant.get_epsilon(delta, alphas=_ORDERS))
 
 
-class Noise:
-    """A budget, spread evenly over a run's releases. Held-out rows are other rows, and spend theirs in one."""
+class Releases(BaseModel):
+    """The noisy sums that a party has sent in one run."""
 
-    def __init__(self, budget: float, delta: float, releases: int) -> None:
+    multiplier: float = 0  # of the noise, if the whole budget went on one release
+    allowed: int = 0
+    training: int = 0
+    held_out: int = 0
+
+    @property
+    def history(self) -> list[tuple[float, int]]:
+        """For the accountant. No row is both trained on and held out, so only the greater spending counts."""
+        if self.held_out:
+            return [(self.multiplier, self.held_out)]
+        return [(self.multiplier * self.allowed**0.5, self.training)] if self.training else []
+
+
+class Noise:
+    """Spreads a run's budget evenly over `allowed` releases. Held-out rows spend theirs in one.
+
+    It counts in `releases`, and goes on from there after a restart. Once the budget is spent, every sum is zero.
+    """
+
+    def __init__(self, budget: float, delta: float, allowed: int, releases: Releases) -> None:
         from scipy.optimize import brentq
 
         self.rng = np.random.default_rng()  # seeded by the system: noise that others could repeat would hide nothing
-        self._single = 1.001 * brentq(lambda multiplier: epsilon([(multiplier, 1)], delta) - budget, 0.01, 1000)
-        self._multiplier = self._single * releases**0.5
-        self._delta = delta
-        self._allowed, self._made = {False: releases, True: 1}, {False: 0, True: 0}
-
-    @property
-    def spent(self) -> float:
-        training, held_out = (self._multiplier, self._made[False]), (self._single, self._made[True])
-        return max(epsilon([training], self._delta), epsilon([held_out], self._delta))
+        self.releases = releases
+        if not releases.allowed:
+            releases.multiplier = 1.001 * brentq(lambda tried: epsilon([(tried, 1)], delta) - budget, 0.01, 1000)
+            releases.allowed = allowed
 
     def add(self, sums: Floats, sensitivity: float, *, held_out: bool = False) -> Floats:
-        if self._made[held_out] >= self._allowed[held_out]:
-            raise UserError("The coordinator asked for more than the run's plan, and the privacy budget is spent.")
-        self._made[held_out] += 1
-        deviation = sensitivity * (self._single if held_out else self._multiplier)
+        made = self.releases
+        if made.held_out if held_out else made.training >= made.allowed:
+            return np.zeros_like(sums)
+        made.held_out, made.training = made.held_out + held_out, made.training + (not held_out)
+        deviation = sensitivity * made.multiplier * (1 if held_out else made.allowed**0.5)
         return (sums + self.rng.normal(0, deviation, sums.shape)).astype(np.float32)
 
     def counts(self, counts: Floats, sensitivity: float, *, held_out: bool = False) -> Floats:

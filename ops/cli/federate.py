@@ -1,0 +1,195 @@
+"""`purveyor federate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from purveyor.ops.cli.file_options import with_mapping
+from purveyor.ops.cli.options import JsonFlag, with_settings
+from purveyor.schemas.errors import UserError
+
+if TYPE_CHECKING:
+    from purveyor.models.model_file import ModelFile
+    from purveyor.ops.cli.file_reader import FileReader
+    from purveyor.schemas.federation import Round
+    from purveyor.schemas.settings import Settings
+
+app = typer.Typer(help="Train the backorder model with other companies, sharing no rows.", no_args_is_help=True)
+
+RosterFlag = Annotated[Path | None, typer.Option("--roster", help="The members' public keys.")]
+KeyFlag = Annotated[Path | None, typer.Option("--key", help="Your private key.")]
+
+
+def _federated(settings: "Settings", roster: Path | None, key: Path | None = None) -> "Settings":
+    from purveyor.ops.servers.discovery import connected
+    from purveyor.streams import logs
+
+    logs.configure("info")
+    flags = {name: path for name, path in {"roster": roster, "key": key}.items() if path}
+    settings = settings if settings.federation.kafka else connected(settings, redis=False)
+    return settings.model_copy(update={"federation": settings.federation.model_copy(update=flags)})
+
+
+def _writable(out: Path | None) -> None:
+    if out and not out.absolute().parent.is_dir():
+        raise UserError(f"--out {out}: there is no folder {out.parent}.")
+
+
+def _report(model: "ModelFile", out: Path | None) -> None:
+    from purveyor.ops.cli import terminal
+
+    figures = ", ".join(f"{name} {value:.3f}" for name, value in model.card.metrics.items())
+    terminal.err.print(f"Model {model.card.version}, from {model.card.rows:,} rows: {figures}", soft_wrap=True)
+    if out:
+        out.write_bytes(model.to_bytes())
+        terminal.err.print(f"Wrote {out}.", soft_wrap=True)
+
+
+def _show(call: "Round") -> None:
+    from purveyor.ops.cli import terminal
+
+    facts = {
+        "Run": call.run,
+        "Stage": call.failure or call.stage,
+        "Round": f"{min(call.round, call.plan.rounds)} of {call.plan.rounds}, at {call.at:%Y-%m-%d %H:%M:%S} UTC",
+        "Heard": ", ".join(call.heard),
+        "Not heard": ", ".join(name for name in call.keys if name not in call.heard and call.round),
+    }
+    terminal.out.print(terminal.table(("Federation", ""), (facts | call.figures).items()))
+    if call.refusals:
+        refusals = ((each.party or "(unverified)", each.reason, each.count, each.last_round) for each in call.refusals)
+        terminal.out.print(terminal.table(("Refused from", "Reason", "Updates", "Last in round"), refusals))
+
+
+@app.command()
+def keygen(
+    name: Annotated[str, typer.Argument(help="Your name on the roster, or `coordinator`.")],
+    out: Annotated[Path | None, typer.Option(help="The private key's file; NAME.key if unset.")] = None,
+) -> None:
+    """Make a private key, and print its line for the roster."""
+    from pydantic import TypeAdapter, ValidationError
+
+    from purveyor.schemas.federation import Name
+    from purveyor.streams.federation.roster import generate_key
+
+    try:
+        TypeAdapter(Name).validate_python(name)
+    except ValidationError:
+        raise UserError("A name is up to 64 letters, digits, hyphens and underscores.") from None
+    path = out or Path(f"{name}.key")
+    public = generate_key(path)
+    typer.echo(f"Wrote {path}. Keep it private, and share only the roster line.", err=True)
+    # A dotted key, so that the lines make a roster in any order.
+    typer.echo(f'{name if name == "coordinator" else "parties." + name} = "{public}"')
+
+
+@app.command()
+@with_settings
+def coordinate(
+    settings: "Settings",
+    roster: RosterFlag = None,
+    key: KeyFlag = None,
+    recipe: Annotated[Literal["default", "paper"], typer.Option(help="How to train.")] = "default",
+    out: Annotated[Path | None, typer.Option(help="Keep the final model in this file.", dir_okay=False)] = None,
+    repeat: Annotated[bool, typer.Option("--repeat", help="Open a new run after each, for trainers to join.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Drop an interrupted run instead of resuming it.")] = False,
+) -> None:
+    """Lead a run: gather the parties' updates, round by round, and send them the model."""
+    import asyncio
+
+    from purveyor.models.kinds import NotEnoughData
+    from purveyor.ops.cli import terminal
+    from purveyor.streams.federation import coordinating
+    from purveyor.streams.federation.progress import share_done
+
+    _writable(out)
+    settings = _federated(settings, roster, key)
+    calls: list[Round] = []
+
+    def watch(call: "Round") -> None:
+        calls[:] = [call]
+        progress(*share_done(call))
+
+    while True:
+        try:
+            with terminal.progress() as progress:
+                model = asyncio.run(coordinating.coordinate(settings, recipe=recipe, fresh=fresh, watch=watch))
+        except NotEnoughData as error:
+            if not repeat:
+                raise
+            terminal.err.print(str(error))
+        else:
+            _show(calls[0])
+            _report(model, out)
+        if not repeat:
+            return
+
+
+@app.command()
+@with_settings
+@with_mapping
+def join(
+    reader: "FileReader",
+    settings: "Settings",
+    paths: Annotated[
+        list[Path] | None, typer.Argument(help="Your snapshots and outcomes; the archive if none.")
+    ] = None,
+    roster: RosterFlag = None,
+    key: KeyFlag = None,
+    out: Annotated[Path | None, typer.Option(help="Write the model here, and publish nothing.", dir_okay=False)] = None,
+    wait: Annotated[float | None, typer.Option(help="Give up after so many seconds with no round.", min=1)] = None,
+) -> None:
+    """Take part in the current or next run, and serve its model if it is no worse on your own held-out rows."""
+    import asyncio
+
+    from purveyor.models.backorder.training import training_rows
+    from purveyor.models.kinds import KINDS
+    from purveyor.ops.cli import terminal
+    from purveyor.ops.servers.discovery import connected
+    from purveyor.streams.federation import adoption, joining
+    from purveyor.streams.federation.progress import share_done
+    from purveyor.streams.federation.roster import Member
+
+    _writable(out)
+    settings = _federated(settings if out else connected(settings), roster, key)
+    Member.of(settings.federation, coordinating=False)  # a wrong key is told before the data is read
+    topics = KINDS["backorder"].learns_from
+    if paths:
+        tables = reader.tables(paths, topics)
+    else:
+        from purveyor.streams.archive import read_archive
+
+        tables = read_archive(settings, topics)
+    rows = training_rows(tables, settings)
+    terminal.err.print(f"Joining with {len(rows):,} labelled snapshots.")
+    with terminal.progress() as progress:
+        progress("Waiting for the coordinator", 0)
+        model = asyncio.run(joining.join(rows, settings, patience=wait, watch=lambda call: progress(*share_done(call))))
+    _report(model, out)
+    if out:
+        terminal.err.print(f"Checked: {adoption.check(model, None, rows, settings).reason}.", soft_wrap=True)
+    else:
+        verdict = asyncio.run(adoption.adopt(model, rows, settings))
+        terminal.err.print(f"{'Published' if verdict.passed else 'Not published'}: {verdict.reason}.", soft_wrap=True)
+
+
+@app.command()
+@with_settings
+def status(settings: "Settings", roster: RosterFlag = None, as_json: JsonFlag = False) -> None:
+    """Show the latest round: who was heard, and what was refused."""
+    import asyncio
+
+    from purveyor.ops.cli import terminal
+    from purveyor.streams.federation.progress import recent_rounds
+    from purveyor.streams.federation.roster import Roster
+
+    settings = _federated(settings, roster)
+    Roster.of(settings.federation)
+    calls = asyncio.run(recent_rounds(settings))
+    if not calls:
+        terminal.err.print("There are no rounds from this roster's coordinator.")
+    elif as_json or not terminal.out.is_terminal:
+        typer.echo(calls[-1].model_dump_json(exclude={"keys"}))
+    else:
+        _show(calls[-1])

@@ -1,0 +1,1 @@
+"""Federated training between processes that meet on Kafka."""

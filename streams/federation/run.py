@@ -1,0 +1,129 @@
+"""One run as the coordinator keeps it: which updates count, when a round closes, and what survives a crash."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from secrets import token_hex
+from typing import Literal, Self
+
+import numpy as np
+import safetensors.numpy
+import structlog
+from pydantic import BaseModel, Field
+
+from purveyor.models.backorder.coordinator import Coordinator
+from purveyor.models.federated.rounds import Update
+from purveyor.schemas.federation import Plan, Refusal, Round
+from purveyor.streams.federation.envelopes import Rejected, open_update, read_update
+from purveyor.streams.federation.roster import Member
+
+log = structlog.get_logger()
+
+
+class Attendance(BaseModel):
+    latest: int = -1  # the latest round that the party has answered, in time or not
+    misses: int = 0
+    awaited_from: int | None = 0  # the first round that waits for it; None since it missed one
+
+
+class Minutes(BaseModel):
+    format: Literal[1] = 1
+    run: str = Field(default_factory=lambda: f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{token_hex(4)}")
+    plan: Plan
+    round: int = 0
+    offsets: dict[int, int]  # of the updates topic, from which the open round's updates are to be read
+    attendance: dict[str, Attendance] = {}
+    heard: list[str] = []
+    refusals: dict[str, Refusal] = {}
+
+
+@dataclass
+class Run:
+    member: Member
+    minutes: Minutes
+    coordinator: Coordinator
+    updates: dict[str, Update] = field(default_factory=dict)  # of the open round
+
+    @classmethod
+    def begin(cls, member: Member, plan: Plan, offsets: dict[int, int]) -> Self:
+        return cls(member, Minutes(plan=plan, offsets=offsets), Coordinator(plan))
+
+    @classmethod
+    def from_bytes(cls, member: Member, content: bytes) -> Self:
+        tensors = safetensors.numpy.load(content)
+        minutes = Minutes.model_validate_json(tensors["minutes"].tobytes())
+        public, private = (
+            {name.removeprefix(part): tensor for name, tensor in tensors.items() if name.startswith(part)}
+            for part in ("public.", "private.")
+        )
+        return cls(member, minutes, Coordinator(minutes.plan, minutes.round, public, private))
+
+    def to_bytes(self) -> bytes:
+        """Take it between rounds: the updates of an open round are read again from Kafka."""
+        parts = {"public.": self.coordinator.public, "private.": self.coordinator.private}
+        tensors = {part + name: tensor for part, named in parts.items() for name, tensor in named.items()}
+        minutes = np.frombuffer(self.minutes.model_dump_json().encode(), np.uint8)
+        return safetensors.numpy.save(tensors | {"minutes": minutes})
+
+    def call(self, figures: dict[str, float] | None = None, failure: str | None = None) -> Round:
+        minutes = self.minutes
+        return Round(
+            run=minutes.run,
+            round=minutes.round,
+            at=datetime.now(UTC),
+            plan=minutes.plan,
+            keys=dict.fromkeys(self.member.roster.parties, b""),  # filled in when it is sealed
+            heard=minutes.heard,
+            refusals=list(minutes.refusals.values()),
+            figures=figures or {},
+            failure=failure,
+        )
+
+    @property
+    def awaited(self) -> list[str]:
+        """The parties that the open round is still waiting for."""
+        now = self.minutes.round
+        parties = ((name, self._attendance(name)) for name in self.member.roster.parties)
+        return [name for name, own in parties if own.awaited_from is not None and own.awaited_from <= now > own.latest]
+
+    def receive(self, value: bytes | None) -> None:
+        try:
+            self._admit(value)
+        except Rejected as rejected:
+            key = f"{rejected.party or ''}/{rejected.reason}"
+            count = self.minutes.refusals[key].count + 1 if key in self.minutes.refusals else 1
+            refusal = Refusal(party=rejected.party, reason=rejected.reason, count=count, last_round=self.minutes.round)
+            self.minutes.refusals[key] = refusal
+            if count.bit_count() == 1:  # ever more rarely
+                log.warning("update refused", **refusal.model_dump())
+
+    def close_round(self) -> None:
+        for name in self.awaited:
+            log.warning("party missed the deadline", party=name, round=self.minutes.round)
+            own = self._attendance(name)
+            own.misses, own.awaited_from = own.misses + 1, None
+        self.coordinator.advance(self.updates)
+        self.minutes.round, self.minutes.heard, self.updates = self.coordinator.round, sorted(self.updates), {}
+
+    def _attendance(self, name: str) -> Attendance:
+        return self.minutes.attendance.setdefault(name, Attendance())
+
+    def _admit(self, value: bytes | None) -> None:
+        reply, envelope = read_update(value, self.member.roster)
+        name, now = envelope.sender, self.minutes.round
+        own = self._attendance(name)
+        if reply.run != self.minutes.run:
+            raise Rejected("stale", name)
+        if reply.round <= own.latest:
+            raise Rejected("replayed", name)
+        if reply.round > now:
+            raise Rejected("misshapen", name)
+        own.latest = reply.round
+        if own.awaited_from is None:
+            # Even a late update shows that the party is back. One that keeps missing is waited for ever less often.
+            own.awaited_from = now + 3 ** (own.misses - 1) - 1
+        if reply.round < now:
+            raise Rejected("stale", name)
+        update = open_update(self.member, envelope)
+        if reason := self.coordinator.fault(update):
+            raise Rejected(reason, name)
+        self.updates[name] = update
