@@ -3,9 +3,11 @@
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.exceptions import AuthenticationError, ConnectionError
 
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
+from purveyor.streams.retry import Refused
 
 STATE_FORMAT = 1  # in every key. State of another format is not found, and so is rebuilt like any lost state
 
@@ -20,6 +22,23 @@ def connect(settings: Settings) -> Redis:
         )
     except ValueError:
         raise UserError("The redis setting should be a URL like redis://:password@host:6379/0.") from None
+
+
+async def greet(redis: Redis) -> None:
+    """Check that Redis takes our password, and will keep what it is given."""
+    try:
+        policy = (await redis.info("memory")).get("maxmemory_policy", "")
+    except AuthenticationError:
+        raise Refused("Redis refused the user name or password. Check the redis setting.") from None
+    except ConnectionError as error:
+        if "certificate verify failed" in str(error):
+            raise Refused("Redis has a certificate that is not trusted. Add ?ssl_ca_certs=FILE to its URL.") from None
+        raise
+    if policy.startswith("allkeys"):
+        raise Refused(
+            f"Redis has maxmemory-policy {policy}, and would silently drop some alerts and buyers when it is full. "
+            "Set it to noeviction, or to a volatile policy."
+        )
 
 
 def key(settings: Settings, *parts: str) -> str:

@@ -41,10 +41,22 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         self._fetcher._records = _Fetched(self._chunk)
 
     async def stop(self) -> None:
-        # aiokafka keeps a named member in its group, and the others would wait out its session.
         if self._coordinator is not None:
+            # aiokafka keeps a named member in its group, and the others would wait out its session.
             self._coordinator._group_instance_id = None
-        await super().stop()
+        try:
+            await super().stop()
+        except BaseException:  # cut short, since the broker is away: leave no task that would reconnect later
+            await self._coordinator._stop_heartbeat_task()
+            await self._coordinator._stop_commit_offsets_refresh_task()
+            await self._fetcher.close()
+            await self._client.close()
+            raise
+
+    async def committed_offsets(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
+        """The group's offsets, in one request; 0 where it has none."""
+        found = await self._coordinator.fetch_committed_offsets(partitions)
+        return {where: max(0, found[where].offset) if where in found else 0 for where in partitions}
 
     async def partitions(self, topic: str) -> list[TopicPartition]:
         cluster = await self._client.fetch_all_metadata()

@@ -10,11 +10,13 @@ from typing import Any, Self
 
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.conn import collect_hosts, create_conn
 
 from purveyor.schemas import limits, topics
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.settings.security import KafkaSecurity
+from purveyor.streams.retry import Refused
 
 DEAD_LETTER_BYTES = 4 * limits.MESSAGE_BYTES  # a letter holds its message in Base64
 _WEEK_MS = str(7 * 24 * 3600 * 1000)
@@ -39,9 +41,12 @@ class Cluster:
         security = self.security
         tls = None
         if security.effective_protocol.endswith("SSL"):
-            tls = ssl.create_default_context(cafile=security.ca_file)
-            if security.cert_file:
-                tls.load_cert_chain(security.cert_file, security.key_file)
+            try:
+                tls = ssl.create_default_context(cafile=security.ca_file)
+                if security.cert_file:
+                    tls.load_cert_chain(security.cert_file, security.key_file)
+            except OSError as error:
+                raise Refused(f"A certificate or key file in kafka_security is not valid PEM: {error}") from None
         return {
             "bootstrap_servers": [server.strip() for server in self.servers.split(",")],
             "client_id": "purveyor",
@@ -60,9 +65,24 @@ class Cluster:
             await client.start()
         except BaseException as error:
             await close(client)
-            if isinstance(error, errors.SaslAuthenticationFailed | errors.UnsupportedSaslMechanismError):
-                raise UserError(f"Kafka at {self.servers} refused the login. Check kafka_security. {error}") from None
+            if isinstance(error, errors.KafkaConnectionError):
+                await self._diagnose()
             raise
+
+    async def _diagnose(self) -> None:
+        """aiokafka hides why it could not connect, so connect once more without it in between."""
+        hidden = ("bootstrap_servers", "metadata_max_age_ms")
+        options = {name: value for name, value in self.options.items() if name not in hidden}
+        for host, port, _ in collect_hosts(self.options["bootstrap_servers"]):
+            try:
+                (await create_conn(host, port, **options)).close()
+            except (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError) as error:
+                raise Refused(f"Kafka at {host}:{port} refused the login ({error}). Check kafka_security.") from None
+            except ssl.SSLCertVerificationError as error:
+                problem = f"Kafka at {host}:{port} has a certificate that is not trusted ({error.verify_message})."
+                raise Refused(f"{problem} Check kafka_security.ca_file.") from None
+            except (OSError, errors.KafkaError):
+                continue
 
     @asynccontextmanager
     async def admin(self) -> AsyncIterator[AIOKafkaAdminClient]:

@@ -71,8 +71,8 @@ class Reader:
 
 
 @asynccontextmanager
-async def reading(cluster: Cluster, topic: str) -> AsyncIterator[Reader]:
-    """Open a topic, by its name in Kafka, at its beginning."""
+async def reading(cluster: Cluster, topic: str, *, from_start: bool = True) -> AsyncIterator[Reader]:
+    """Open a topic, by its name in Kafka, at its beginning or at its end."""
     consumer = Consumer(cluster)
     await cluster.start(consumer)
     try:
@@ -82,6 +82,6 @@ async def reading(cluster: Cluster, topic: str) -> AsyncIterator[Reader]:
         # The bounds come first: once partitions are assigned, a request would queue behind an idle fetch.
         first, end = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
         consumer.assign(partitions)
-        yield Reader(consumer, first, end)
+        yield Reader(consumer, first if from_start else end, end)
     finally:
         await close(consumer)

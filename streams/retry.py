@@ -15,12 +15,18 @@ from tenacity import (
     wait_random_exponential,
 )
 
+from purveyor.schemas.errors import UserError
+
 T = TypeVar("T")
 
 TRANSIENT = (KafkaError, RedisError, OSError)
 """Errors that say "try again", as opposed to "this message is bad". A timeout is an OSError."""
 
 log = structlog.get_logger()
+
+
+class Refused(UserError):
+    """A server is there, and will not have us with these settings. Waiting is no use."""
 
 
 async def persist(doing: str, attempt: Callable[[], Awaitable[T]], *, patience: float | None = None) -> T:

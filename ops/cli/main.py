@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from purveyor.ops.cli import models, publish, score, tail, train, up, worker
 from purveyor.schemas.errors import UserError
 
 app = typer.Typer(
@@ -14,6 +15,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+for command in up.up, publish.publish, tail.tail, train.train, score.score, worker.worker:
+    app.command()(command)
+app.add_typer(models.app, name="models")
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, TomlConfigSettingsSource
 
 from purveyor.schemas import topics as catalogue
+from purveyor.schemas.errors import UserError
 from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.settings.backorder import BackorderSettings
 from purveyor.schemas.settings.federation import FederationSettings
@@ -55,7 +56,7 @@ class Settings(BaseSettings):
     replication: int | None = Field(None, ge=1)
     """Copies of each topic that Purveyor creates; if unset, three, or as many as there are brokers."""
     worker_id: KafkaName | None = None
-    """A name that a worker keeps across restarts and shares with no other. If unset, the host name and a number."""
+    """A name that a worker keeps across restarts and shares with no other. If unset, one is kept in the data folder."""
     session_timeout: float = Field(10, ge=6)
     """Seconds of silence after which a worker's partitions go to the others."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -75,6 +76,13 @@ class Settings(BaseSettings):
     def topic(self, name: str) -> str:
         """The name that a topic has in Kafka."""
         return self.topics.get(name) or self.prefix + name
+
+    def topic_named(self, typed: str) -> str:
+        """The catalogue's name for a topic that a user named either way."""
+        for name in TOPIC_NAMES:
+            if typed in (name, self.topic(name)):
+                return name
+        raise UserError(f"There is no topic {typed!r}. Choose from: {', '.join(TOPIC_NAMES)}.")
 
     @field_validator("topics", "mappings", mode="before")
     @classmethod

@@ -1,1 +1,9 @@
-"""One agent for each job."""
+"""One agent for each job. A new job is a class here and an entry in JOBS."""
+
+from typing import Any
+
+from purveyor.streams.agents.backorder import Backorder
+from purveyor.streams.agents.checks import Checks
+from purveyor.streams.job import Job
+
+JOBS: tuple[type[Job[Any]], ...] = (Backorder, Checks)

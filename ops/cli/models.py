@@ -1,0 +1,106 @@
+"""`purveyor models`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from purveyor.ops.cli.options import JsonFlag, KindArgument, with_settings
+
+if TYPE_CHECKING:
+    from purveyor.models.model_file import ModelFile
+    from purveyor.schemas.settings import Settings
+
+app = typer.Typer(help="List, publish and roll back models.", no_args_is_help=True)
+ModelPath = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A file from `purveyor train --out`.")]
+
+
+@app.command("list")
+@with_settings
+def list_models(settings: "Settings", as_json: JsonFlag = False) -> None:
+    """Show each version, its figures, and why it was released or refused."""
+    import json
+
+    from purveyor.models.kinds import KINDS
+    from purveyor.ops.cli.terminal import out, table
+    from purveyor.streams.shelf import Shelf
+
+    shelf = Shelf(settings)
+    versions = [version for kind in KINDS for version in shelf.versions(kind)]
+    if as_json or not sys.stdout.isatty():
+        sys.stdout.writelines(json.dumps(version) + "\n" for version in versions)
+        return
+    if not versions:
+        out.print("No models yet. Plain rules answer until one is trained.")
+        return
+    rows = (
+        (
+            version["kind"],
+            version["version"],
+            version["status"],
+            f"{version['rows']:,}",
+            " to ".join(version[end][:10] for end in ("data_from", "data_until") if version[end]),
+            "\n".join(
+                f"{name} {value:.3f}" for name, value in list((version["figures"] or version["metrics"]).items())[:4]
+            ),
+            version["reason"],
+        )
+        for version in versions
+    )
+    out.print(table(("Model", "Version", "Status", "Rows", "Data", "Figures", "Why"), rows))
+
+
+@app.command()
+@with_settings
+def publish(file: ModelPath, settings: "Settings") -> None:
+    """Make a model file the one that serves."""
+    from purveyor.models.model_file import ModelFile
+
+    release(ModelFile.from_bytes(file.read_bytes(), str(file)), settings, f"published from {file.name}")
+
+
+@app.command()
+@with_settings
+def rollback(
+    kind: KindArgument,
+    settings: "Settings",
+    to: Annotated[str | None, typer.Option(metavar="VERSION", help="A version other than the one before.")] = None,
+) -> None:
+    """Go back to an earlier version, and stay there until `models resume` or `models publish`."""
+    from purveyor.ops.cli.reaching import run
+    from purveyor.ops.servers.discovery import connected
+    from purveyor.streams.registry import open_registry
+
+    async def roll() -> str:
+        async with open_registry(settings) as registry:
+            return await registry.rollback(kind, to)
+
+    settings = connected(settings)
+    version = run(settings, roll())
+    typer.echo(f"{kind} is held at {version}. `purveyor models resume {kind}` lets new versions in again.", err=True)
+
+
+@app.command()
+@with_settings
+def resume(kind: KindArgument, settings: "Settings") -> None:
+    """Lift a rollback's hold, so that the trainer releases new versions again."""
+    from purveyor.streams.shelf import Shelf
+
+    Shelf(settings).lift_hold(kind)
+    typer.echo(f"New versions of {kind} can be released again.", err=True)
+
+
+def release(model: "ModelFile", settings: "Settings", reason: str) -> None:
+    from purveyor.ops.cli.reaching import run
+    from purveyor.ops.servers.discovery import connected
+    from purveyor.streams.registry import open_registry
+    from purveyor.streams.shelf import Entry
+
+    async def send() -> None:
+        async with open_registry(settings) as registry:
+            await registry.publish(model, Entry(card=model.card, decision="released", reason=reason))
+
+    settings = connected(settings)
+    run(settings, send())
+    typer.echo(f"Published {model.card.kind} {model.card.version}.", err=True)

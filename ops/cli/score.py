@@ -1,0 +1,74 @@
+"""`purveyor score`."""
+
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from purveyor.ops.cli.file_options import with_mapping
+from purveyor.ops.cli.options import JsonFlag, KindArgument, with_settings
+from purveyor.schemas.errors import UserError
+
+if TYPE_CHECKING:
+    from purveyor.ops.cli.file_reader import FileReader
+    from purveyor.schemas.settings import Settings
+
+_SHOWN = 20  # answers, at a terminal
+
+
+@with_settings
+@with_mapping
+def score(
+    kind: KindArgument,
+    paths: Annotated[list[Path], typer.Argument(help="Files or folders.")],
+    reader: "FileReader",
+    settings: "Settings",
+    model: Annotated[
+        Path | None, typer.Option(help="A model file; the published model if unset.", exists=True, dir_okay=False)
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Write a .csv or .xlsx file for people.", dir_okay=False)] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Answer from files, with no server."""
+    import heapq
+
+    import msgspec
+
+    from purveyor.models.kinds import KINDS
+    from purveyor.models.model_file import ModelFile
+    from purveyor.streams.shelf import Shelf
+
+    if model is not None:
+        chosen = ModelFile.from_bytes(model.read_bytes(), str(model))
+        if chosen.card.kind != kind:
+            raise UserError(f"{model} is a model for {chosen.card.kind}, not for {kind}.")
+    elif version := Shelf(settings).releases(kind).serving:
+        chosen = Shelf(settings).model(kind, version)
+    else:
+        chosen = None
+        typer.echo(f"No {kind} model is published and --model is not given, so the plain rule answers.", err=True)
+    if out and out.resolve() in (path.resolve() for path in paths):
+        raise UserError(f"--out would overwrite {out}.")
+    results = KINDS[kind].scoring.score(chosen, reader.tables(paths, KINDS[kind].learns_from), settings)
+
+    if out is not None:
+        from purveyor.ops import spreadsheet
+
+        spreadsheet.write(results, kind, out)
+        typer.echo(f"Wrote {out}.", err=True)
+    elif as_json or not sys.stdout.isatty():
+        encoder = msgspec.json.Encoder()
+        while some := list(islice(results, 1000)):
+            sys.stdout.buffer.write(encoder.encode_lines(some))
+    else:
+        from purveyor.ops.cli import terminal
+        from purveyor.ops.results import render
+
+        if kind == "backorder":
+            title, shown = "The riskiest", heapq.nlargest(_SHOWN, results, key=lambda result: result["probability"])
+        else:
+            title, shown = "The first answers", list(islice(results, _SHOWN))
+        terminal.out.print(render(KINDS[kind].answers_on.name, shown, title=title, most=3))
+        terminal.err.print("For all of them, pipe this command or give --out FILE.xlsx.")

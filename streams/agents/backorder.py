@@ -1,0 +1,119 @@
+"""Backorder alerts: score each snapshot, and publish the changes of status."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from purveyor.models.backorder.scoring import COLUMNS, Scorer
+from purveyor.schemas import tables
+from purveyor.schemas.topics import ALERTS, SNAPSHOTS, message_id
+from purveyor.streams.alert_state import BETWEEN, HIGH, MARK_BYTES, MARK_HEADER, ROW, AlertState, Rows, state_keys
+from purveyor.streams.batch import Batch
+from purveyor.streams.job import Context, Job, Recall, Reply
+from purveyor.streams.kafka import Cluster
+from purveyor.streams.publisher import as_event
+from purveyor.streams.reader import reading
+
+
+@dataclass(frozen=True)
+class Scored:
+    scorer: Scorer
+    positions: NDArray[np.intp]  # in the batch
+    skus: list[str]
+    locations: list[str | None]
+    keys: list[str]
+    rows: Rows
+
+
+class Backorder(Job[Scored]):
+    name = "backorder"
+    topics = remembers = (SNAPSHOTS,)
+    answers_on = ALERTS
+    batch_size = 8000
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._model = context.serving.serve(self.name, lambda model: Scorer(model, context.settings.backorder))
+        self._state = AlertState(context.settings, self.ledger)
+
+    async def start(self) -> None:
+        await self._model.ready.wait()
+        await self.context.items.ready.wait()
+
+    def prepare(self, batch: Batch) -> Scored:
+        scorer, snapshots = self._model.current, batch.columns()
+        live = ~snapshots.history if snapshots.history.any() else slice(None)
+        columns = snapshots.columns
+        inputs = columns.numbers[live, : len(COLUMNS)].astype(np.float32)
+        probability = scorer.probabilities(inputs)
+        if not np.isfinite(probability).all():
+            raise ValueError("the model gave no probability")
+        rows = np.zeros(len(inputs), ROW)
+        rows["as_of"], rows["sent"], rows["offset"] = (
+            snapshots.as_of[live],
+            snapshots.sent[live],
+            snapshots.offsets[live],
+        )
+        rows["level"] = np.where(probability >= scorer.threshold, HIGH, probability >= scorer.clear)
+        rows["probability"], rows["inputs"] = probability, inputs
+        skus, locations = columns.texts["sku"][live].tolist(), columns.texts["location"][live].tolist()
+        return Scored(scorer, columns.positions[live], skus, locations, state_keys(skus, locations), rows)
+
+    async def answer(self, batch: Batch, work: Scored) -> Reply:
+        causes, changes = await self._state.claim(batch, work.keys, work.rows)
+        if not causes:
+            return Reply(remembered=True)
+        alerts = _alerts(work, causes, changes)
+        outputs, published = [], []
+        for cause, change, alert in zip(causes, changes, alerts, strict=True):
+            key, value, headers = as_event(ALERTS, alert, batch.records[work.positions[cause]])
+            mark = change.tobytes()[:MARK_BYTES]
+            outputs.append((key, value, [*headers, (MARK_HEADER, mark.hex().encode())]))
+            published.append((work.keys[cause], mark, value or b""))
+        return Reply(outputs, partial(self._state.record, batch, published))
+
+    async def restore(self, recall: Recall) -> None:
+        """What is open comes from the alerts that were published, since another model may be serving by now."""
+        settings = self.context.settings
+        async with reading(Cluster.of(settings), settings.topic(ALERTS.name)) as reader:
+            async for _, records in reader.catch_up():
+                published = []
+                for record in records:
+                    if record.value and (mark := dict(record.headers).get(MARK_HEADER)):
+                        alert = msgspec.json.decode(record.value)
+                        (key,) = state_keys([alert["sku"]], [alert["location"]])
+                        published.append((key, bytes.fromhex(mark.decode()), record.value))
+                await self._state.record(None, published)
+        async for table in recall(SNAPSHOTS):
+            for part in table.filter(~pl.col("history")).iter_slices(self.batch_size):
+                rows = np.zeros(len(part), ROW)
+                rows["as_of"] = part["as_of"].dt.epoch("us").to_numpy() / 1e6
+                rows["sent"] = part[tables.RECEIVED_AT].dt.epoch("us").to_numpy() / 1e6
+                rows["offset"], rows["level"] = part["offset"].to_numpy(), BETWEEN
+                await self._state.claim(None, state_keys(part["sku"].to_list(), part["location"].to_list()), rows)
+
+
+def _alerts(work: Scored, causes: list[int], changes: Rows) -> list[dict[str, Any]]:
+    scorer = work.scorer
+    explanations = scorer.explain(np.ascontiguousarray(changes["inputs"]), changes["probability"])
+    facts = changes[["as_of", "level", "turn", "probability"]].tolist()
+    return [
+        {
+            "id": message_id(work.keys[cause], repr(as_of), level, turn),
+            "sku": work.skus[cause],
+            "location": work.locations[cause] or None,
+            "status": "firing" if level == HIGH else "resolved",
+            "probability": probability,
+            "as_of": datetime.fromtimestamp(as_of, UTC),
+            **explanation,
+            "model_version": scorer.version,
+            "basis": scorer.basis,
+        }
+        for cause, (as_of, level, turn, probability), explanation in zip(causes, facts, explanations, strict=True)
+    ]

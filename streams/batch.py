@@ -1,0 +1,151 @@
+"""Records of one input topic that are handled together."""
+
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cache, cached_property
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+
+from purveyor.schemas import limits, tables, topics
+from purveyor.schemas.columns import ColumnDecoder, Columns
+from purveyor.schemas.decoding import Deleted, Mappings, Rejected, decode, decode_key
+from purveyor.schemas.mapping import UNMAPPED_HEADER, Mapping
+from purveyor.schemas.topics import HISTORY_HEADER, Topic
+from purveyor.streams.consumer import Record
+
+M = TypeVar("M", bound=BaseModel)
+
+Positions = dict[tuple[str, int], int]
+"""The next offset to handle, by topic (its catalogue name) and partition."""
+
+_LATEST_MS = int(datetime(limits.YEARS[1], 1, 1, tzinfo=UTC).timestamp() * 1000) - 1
+_EARLIEST_MS = int(datetime(limits.YEARS[0], 1, 1, tzinfo=UTC).timestamp() * 1000)
+
+
+def time_of(record: Record) -> datetime:
+    """The record's time. A producer can write any number there, so it is held to the years that messages allow."""
+    return datetime.fromtimestamp(min(max(record.timestamp or 0, _EARLIEST_MS), _LATEST_MS) / 1000, UTC)
+
+
+def is_history(record: Record) -> bool:
+    return any(name == HISTORY_HEADER for name, _ in record.headers)
+
+
+@dataclass(frozen=True, slots=True)
+class Received(Generic[M]):
+    """A valid record. A deletion has no message, only the fields of its key."""
+
+    position: int  # in its batch
+    record: Record
+    message: M | None  # with a missing time filled in from the record
+    key: dict[str, str]
+    dated: bool  # whether the message had a time of its own
+    history: bool  # to be learned from, and not answered
+
+
+@dataclass(frozen=True)
+class Batch:
+    topic: Topic[Any]
+    records: list[Record]
+    partitions: list[int]  # of each record
+    mapping: Mapping | None = None
+    done: Positions = field(default_factory=dict)  # how far this agent has come, shared by an assignment's batches
+    rejected: dict[int, str] = field(default_factory=dict)  # reasons by position, for the dead letters
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def part(self, start: int, stop: int) -> Self:
+        return replace(self, records=self.records[start:stop], partitions=self.partitions[start:stop], rejected={})
+
+    @cached_property
+    def ends(self) -> Positions:
+        last = dict(zip(self.partitions, self.records, strict=True))
+        return {(self.topic.name, partition): record.offset + 1 for partition, record in last.items()}
+
+    def messages(self) -> list[Received[Any]]:
+        """Decode to pydantic objects, noting the invalid records in `rejected`."""
+        topic, received = self.topic, []
+        decoded = decode(topic, [record.value for record in self.records], self._mappings())
+        for position, (record, message) in enumerate(zip(self.records, decoded, strict=True)):
+            if isinstance(message, Deleted):
+                key = decode_key(topic, record.key, self.mapping)
+                if isinstance(key, Rejected):
+                    self.rejected[position] = key.reason
+                else:
+                    received.append(Received(position, record, None, key, False, is_history(record)))
+            elif isinstance(message, Rejected):
+                self.rejected[position] = message.reason
+            elif isinstance(message, BaseModel):
+                dated = topic.time is not None and getattr(message, topic.time) is not None
+                if topic.time and not dated:
+                    setattr(message, topic.time, time_of(record))
+                history = is_history(record) or any(getattr(message, name) not in (None, []) for name in topic.outcomes)
+                key = {name: getattr(message, name) for name in topic.key}
+                received.append(Received(position, record, message, key, dated, history))
+        return received
+
+    def columns(self) -> "SnapshotColumns":
+        """Decode snapshots to arrays, noting the invalid records in `rejected`."""
+        decoder, records = _snapshot_decoder(), self.records
+        columns = decoder([record.value for record in records], self._mappings())
+        self.rejected.update(columns.rejected)
+        if len(columns.positions) < len(records):
+            records = [records[position] for position in columns.positions.tolist()]
+        sent = np.array([record.timestamp or 0 for record in records], np.float64).clip(_EARLIEST_MS, _LATEST_MS)
+        history = np.not_equal(columns.numbers[:, -1], None)  # type: ignore[call-overload]
+        history[[row for row, record in enumerate(records) if record.headers and is_history(record)]] = True
+        offsets = np.array([record.offset for record in records], np.int64)
+        return SnapshotColumns(decoder, columns, sent / 1000, offsets, history)
+
+    def table(self) -> pl.DataFrame:
+        """The valid records as the topic's table, with times filled in, and where each came from.
+
+        The added columns are partition, offset, received_at, dated, history and deleted (see Received).
+        """
+        if self.topic is topics.SNAPSHOTS:
+            flat = self.columns()
+            positions, offsets = flat.columns.positions, flat.offsets
+            rows = flat.decoder.table(replace(flat.columns, seconds=flat.as_of))
+            sent = np.round(flat.sent * 1e6).astype(np.int64)
+            flags: Any = np.c_[~np.isnan(flat.columns.seconds), flat.history, np.zeros(len(sent), bool)]
+        else:
+            received = self.messages()
+            positions = np.array([one.position for one in received], np.intp)
+            offsets = np.array([one.record.offset for one in received], np.int64)
+            contents = [one.key if one.message is None else one.message.model_dump() for one in received]
+            rows = pl.from_dicts(contents, schema=tables.schema(self.topic.message))
+            sent = np.array([round(time_of(one.record).timestamp() * 1e6) for one in received], np.int64)
+            flags = np.array([(one.dated, one.history, one.message is None) for one in received], bool).reshape(-1, 3)
+        return rows.with_columns(
+            pl.Series("partition", np.array(self.partitions, np.int32)[positions]),
+            pl.Series("offset", offsets),
+            pl.Series(tables.RECEIVED_AT, sent).cast(tables.TIME),
+            *(pl.Series(name, flags[:, index]) for index, name in enumerate(("dated", "history", "deleted"))),
+        )
+
+    def _mappings(self) -> Mappings | None:
+        if self.mapping is None:
+            return None
+        return [None if UNMAPPED_HEADER in dict(record.headers) else self.mapping for record in self.records]
+
+
+@dataclass(frozen=True)
+class SnapshotColumns:
+    decoder: ColumnDecoder
+    columns: Columns
+    sent: np.ndarray  # the records' times, in seconds
+    offsets: np.ndarray
+    history: np.ndarray
+
+    @property
+    def as_of(self) -> np.ndarray:
+        return np.where(np.isnan(self.columns.seconds), self.sent, self.columns.seconds)
+
+
+@cache
+def _snapshot_decoder() -> ColumnDecoder:
+    return ColumnDecoder(topics.SNAPSHOTS)

@@ -1,0 +1,18 @@
+-- Put before every script that touches a job's state. KEYS[1] is the ledger: for each partition, the offset up to
+-- which the state holds its messages. ARGV[1] packs the offsets that the caller has reached, and those of its batch.
+local reached, ends = unpack(cmsgpack.unpack(ARGV[1]))
+for place, offset in pairs(reached) do
+  if tonumber(redis.call('HGET', KEYS[1], place) or -1) < offset then
+    return redis.error_reply('STATELOST ' .. place)
+  end
+end
+
+local function advance()
+  for place, offset in pairs(ends) do
+    if tonumber(redis.call('HGET', KEYS[1], place) or -1) < offset then
+      redis.call('HSET', KEYS[1], place, string.format('%.0f', offset))
+    end
+  end
+end
+
+local KEYS, ARGV = { unpack(KEYS, 2) }, { unpack(ARGV, 2) }

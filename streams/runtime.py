@@ -1,0 +1,144 @@
+"""What every agent does with a batch, and in what order. Written once, for all jobs."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic, time
+from typing import Any
+
+import structlog
+
+from purveyor.streams import metrics
+from purveyor.streams.batch import Batch, Positions
+from purveyor.streams.dead_letters import bury
+from purveyor.streams.feed import Feed
+from purveyor.streams.job import Job, Reply
+from purveyor.streams.kafka import Cluster
+from purveyor.streams.ledger import StateLost
+from purveyor.streams.publisher import Publisher
+from purveyor.streams.recall import recall
+from purveyor.streams.retry import TRANSIENT, Refused, persist
+
+_COMMIT_EVERY = 0.5  # seconds; it bounds the repeats after a crash
+
+log = structlog.get_logger()
+
+
+class Fatal(Exception):
+    """Neither a bad message nor an outage. The worker ends, having acknowledged nothing that it did not answer."""
+
+
+@dataclass(frozen=True)
+class Underway:
+    """A batch, and its job's `prepare`, which may still be running."""
+
+    batch: Batch
+    work: Awaitable[Any]
+
+
+class Runner:
+    def __init__(self, job: Job[Any], member: str) -> None:
+        self.job, self._settings = job, job.context.settings
+        self.feed = Feed(self._settings, job.name, job.topics, member, job.batch_size)
+        self.publisher = Publisher(Cluster.of(self._settings))
+        self._ahead = asyncio.Semaphore(2)  # one batch being answered, and the next being prepared
+        self._turn = asyncio.Lock()
+
+    async def intake(self) -> AsyncIterator[Underway]:
+        """Fetch no further ahead than the agent can use, so that memory does not grow with the backlog."""
+        await asyncio.gather(self.job.start(), persist("connecting to Kafka", self.publisher.connect))
+        await self._ahead.acquire()
+        async for batch in self.feed.batches():
+            yield self._prepare(batch)
+            await self._ahead.acquire()
+
+    async def agent(self, stream: AsyncIterable[Underway]) -> None:
+        async for underway in stream:
+            batch = underway.batch
+            async with self._turn:
+                await self._settle(underway)
+            self.feed.acknowledge(batch)
+            self._ahead.release()
+            metrics.MESSAGES.labels(batch.topic.name).inc(len(batch))
+            metrics.LATENCY.labels(batch.topic.name).observe(max(0, time() - (batch.records[0].timestamp or 0) / 1000))
+
+    async def commit_regularly(self) -> None:
+        while True:
+            await asyncio.sleep(_COMMIT_EVERY)
+            await self.feed.commit()
+
+    async def watch_state(self) -> None:
+        """Notice lost state even when no message comes."""
+        while self.job.remembers:
+            if self.feed.joined:
+                async with self._turn:
+                    done = self.feed.done
+                    await self._on_whole_state(done, partial(self.job.ledger.check, done))
+            await asyncio.sleep(1 if self.feed.joined else 0.01)
+
+    def _prepare(self, batch: Batch) -> Underway:
+        return Underway(batch, self.job.compute(self.job.prepare, batch))
+
+    async def _settle(self, underway: Underway) -> None:
+        """Answer a batch. If that fails for good, narrow it down to the messages at fault, and bury those."""
+        batch = underway.batch
+        try:
+            work = await underway.work
+            await self._on_whole_state(batch.done, partial(self._deliver, batch, work))
+        except (Fatal, MemoryError, Refused):
+            raise
+        except Exception as error:
+            if len(batch) == 1:
+                log.error("a message could not be answered", job=self.job.name, exc_info=error)
+                await bury(self.publisher, self._settings, batch, {0: f"{type(error).__name__}: {error}"}, "model")
+                await self._on_whole_state(batch.done, partial(self._remember, batch, Reply()))
+                return
+            for half in batch.part(0, len(batch) // 2), batch.part(len(batch) // 2, len(batch)):
+                await self._settle(self._prepare(half))
+                half.done.update(half.ends)
+
+    async def _deliver(self, batch: Batch, work: Any) -> None:
+        """The order that loses nothing: outputs acknowledged, then state written. Offsets come last, in `agent`."""
+        reply = await self.job.answer(batch, work)
+        if reply.outputs and self.job.answers_on:
+            await self.publisher.send(self._settings.topic(self.job.answers_on.name), reply.outputs)
+            metrics.OUTPUTS.labels(self.job.answers_on.name).inc(len(reply.outputs))
+        if batch.rejected:
+            await bury(self.publisher, self._settings, batch, batch.rejected, "decode")
+            batch.rejected.clear()
+        await persist("writing state", partial(self._remember, batch, reply))
+
+    async def _remember(self, batch: Batch, reply: Reply) -> None:
+        if reply.remember is not None:
+            await reply.remember()
+        elif not reply.remembered and batch.topic in self.job.remembers:
+            await self.job.ledger.advance(batch)
+
+    async def _on_whole_state(self, done: Positions, step: Callable[[], Awaitable[None]]) -> None:
+        """Do a step, waiting out servers that are away and restoring state that Redis has lost."""
+        while True:
+            try:
+                return await persist(f"answering for {self.job.name}", step)
+            except StateLost:
+                await persist(f"restoring the state of {self.job.name}", partial(self._restore, done))
+
+    async def _restore(self, done: Positions) -> None:
+        """Bring the state up to what has been answered, by this worker and by the others."""
+        began, ledger = monotonic(), self.job.ledger
+        committed = await self.feed.group_offsets()
+        target = ledger.kept({place: max(committed.get(place, 0), done.get(place, 0)) for place in committed | done})
+        try:
+            async with ledger.restoring(target) as start:
+                await self.job.restore(partial(recall, self._settings, start, target))
+        except StateLost:
+            return  # lost again meanwhile, as the caller's next step will find
+        except TRANSIENT:
+            raise
+        except Exception as error:
+            raise Fatal(f"the state of {self.job.name} cannot be restored") from error
+        if missing := sum(max(0, target[place] - start[place]) for place in target):
+            metrics.RESTORES.labels(self.job.name).inc()
+            log.warning(
+                "restored lost state", job=self.job.name, offsets=missing, seconds=round(monotonic() - began, 1)
+            )

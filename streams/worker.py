@@ -1,0 +1,128 @@
+"""A worker: the Faust app, with one agent for each job."""
+
+import asyncio
+import signal
+import tempfile
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
+
+import faust
+import mode
+import structlog
+
+from purveyor.schemas import topics
+from purveyor.schemas.decoding import decode
+from purveyor.schemas.settings import Settings
+from purveyor.streams import cache
+from purveyor.streams.agents import JOBS
+from purveyor.streams.directory import Directory
+from purveyor.streams.job import Context
+from purveyor.streams.kafka import ensure_topics
+from purveyor.streams.membership import member_name
+from purveyor.streams.registry import Registry
+from purveyor.streams.retry import persist
+from purveyor.streams.runtime import Runner, Underway
+from purveyor.streams.serving import Serving
+
+_TOPICS_EVERY = 30  # seconds between looks for a topic that was deleted
+
+log = structlog.get_logger()
+
+
+class App(faust.App):
+    """Faust runs the agents, and their feeds and publishers talk to Kafka (see feed.py)."""
+
+    class BootStrategy(faust.App.BootStrategy):  # type: ignore[misc,name-defined,unused-ignore]
+        enable_kafka = False
+        enable_web = False
+
+    async def on_started(self) -> None:
+        self.flow_control.resume()  # Faust would do this after recovering its tables, and there are none
+
+
+class Worker:
+    def __init__(self, settings: Settings, member: str) -> None:
+        self.settings, self.member = settings, member
+        for name, mapping in settings.mappings.items():  # one that does not fit would bury every message
+            decode(topics.find(name, topics.INPUTS), [b"{}"], [mapping])
+        redis = cache.connect(settings)
+        serving = Serving(settings, Registry(settings, redis))
+        directories = Directory(settings, topics.SUPPLIERS), Directory(settings, topics.ITEMS)
+        self.context = Context(settings, redis, serving, *directories, jobs={})
+        self.context.jobs.update({job.name: job(self.context) for job in JOBS})
+        self.runners = [Runner(job, member) for job in self.context.jobs.values()]
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Answer until `stop` is set, then finish the batches in hand and commit. Any other end is an error."""
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.context.redis)
+            for runner in self.runners:
+                await stack.enter_async_context(runner.publisher)
+            working, stopping = asyncio.create_task(self._work()), asyncio.create_task(stop.wait())
+            try:
+                await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                await asyncio.gather(*(runner.feed.stop() for runner in self.runners))
+                for task in working, stopping:
+                    task.cancel()
+                await asyncio.wait([working])
+            if not working.cancelled():
+                working.result()
+
+    async def _work(self) -> None:
+        greet = partial(cache.greet, self.context.redis)
+        await asyncio.gather(self._ensure_topics(), persist("connecting to Redis", greet))
+        with tempfile.TemporaryDirectory(prefix="purveyor-") as unused:
+            app = App("purveyor", datadir=unused, agent_supervisor=mode.CrashingSupervisor, web_enabled=False)
+            failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+            async def agent(runner: Runner, stream: faust.StreamT[Underway]) -> None:
+                try:
+                    await runner.agent(stream)
+                except Exception as error:  # restarted in place, an agent would pass over the batch it failed on
+                    failure.set_exception(error)
+
+            channels = {runner: app.channel() for runner in self.runners}
+            for runner, channel in channels.items():
+                app.agent(channel, name=runner.job.name)(partial(agent, runner))
+            await app.start()
+        context = self.context
+        duties: list[Coroutine[Any, Any, None]] = [
+            context.serving.follow(),
+            context.suppliers.follow(),
+            context.items.follow(),
+            self._keep_topics(),
+        ]
+        for runner, channel in channels.items():
+            duties += [_pump(runner, channel), runner.commit_regularly(), runner.watch_state()]
+        tasks = [asyncio.create_task(duty) for duty in duties]
+        try:
+            await asyncio.gather(failure, *tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(app.stop(), *tasks, return_exceptions=True)
+
+    async def _ensure_topics(self) -> None:
+        await persist("connecting to Kafka", partial(ensure_topics, self.settings))
+
+    async def _keep_topics(self) -> None:
+        while True:
+            await asyncio.sleep(_TOPICS_EVERY)
+            await self._ensure_topics()
+
+
+async def _pump(runner: Runner, channel: faust.ChannelT[Any]) -> None:
+    async for underway in runner.intake():
+        await channel.put(underway)  # type: ignore[arg-type]
+
+
+async def run_worker(settings: Settings) -> None:
+    stop = asyncio.Event()
+    for number in signal.SIGTERM, signal.SIGINT:
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    with member_name(settings) as member:
+        log.info("starting", worker=member)
+        await Worker(settings, member).run(stop)
