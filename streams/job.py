@@ -45,6 +45,8 @@ class Reply:
     outputs: Sequence[Outgoing] = ()
     remember: Callable[[], Awaitable[object]] | None = None
     """Writes the state, once the outputs are acknowledged, through a ledger script that calls `advance()`."""
+    basis: str = "model"
+    """Of the outputs, for the metrics."""
     remembered: bool = False
     """There were no outputs, and the state is already written."""
 

@@ -103,7 +103,7 @@ class Runner:
         reply = await self.job.answer(batch, work)
         if reply.outputs and self.job.answers_on:
             await self.publisher.send(self._settings.topic(self.job.answers_on.name), reply.outputs)
-            metrics.OUTPUTS.labels(self.job.answers_on.name).inc(len(reply.outputs))
+            metrics.OUTPUTS.labels(self.job.answers_on.name, reply.basis).inc(len(reply.outputs))
         if batch.rejected:
             await bury(self.publisher, self._settings, batch, batch.rejected, "decode")
             batch.rejected.clear()

@@ -17,6 +17,8 @@ app = typer.Typer(
 )
 for command in up.up, publish.publish, tail.tail, train.train, score.score, worker.worker:
     app.command()(command)
+evaluate = typer.Typer(help="Measure a model on files, beside baselines.", no_args_is_help=True)
+app.add_typer(evaluate, name="evaluate")
 app.add_typer(models.app, name="models")
 
 

@@ -76,7 +76,7 @@ class Backorder(Job[Scored]):
             mark = change.tobytes()[:MARK_BYTES]
             outputs.append((key, value, [*headers, (MARK_HEADER, mark.hex().encode())]))
             published.append((work.keys[cause], mark, value or b""))
-        return Reply(outputs, partial(self._state.record, batch, published))
+        return Reply(outputs, partial(self._state.record, batch, published), work.scorer.basis)
 
     async def restore(self, recall: Recall) -> None:
         """What is open comes from the alerts that were published, since another model may be serving by now."""
