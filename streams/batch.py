@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from purveyor.schemas import limits, tables, topics
 from purveyor.schemas.columns import ColumnDecoder, Columns
 from purveyor.schemas.decoding import Deleted, Mappings, Rejected, decode, decode_key
+from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import UNMAPPED_HEADER, Mapping
 from purveyor.schemas.topics import HISTORY_HEADER, Topic
 from purveyor.streams.consumer import Record
@@ -48,7 +49,7 @@ class Received(Generic[M]):
 
 @dataclass(frozen=True)
 class Batch:
-    topic: Topic[Any]
+    topic: Topic[Message]
     records: list[Record]
     partitions: list[int]  # of each record
     mapping: Mapping | None = None
@@ -68,7 +69,8 @@ class Batch:
 
     def messages(self) -> list[Received[Any]]:
         """Decode to pydantic objects, noting the invalid records in `rejected`."""
-        topic, received = self.topic, []
+        topic = self.topic
+        received: list[Received[Any]] = []
         decoded = decode(topic, [record.value for record in self.records], self._mappings())
         for position, (record, message) in enumerate(zip(self.records, decoded, strict=True)):
             if isinstance(message, Deleted):
@@ -117,7 +119,7 @@ class Batch:
             positions = np.array([one.position for one in received], np.intp)
             offsets = np.array([one.record.offset for one in received], np.int64)
             contents = [one.key if one.message is None else one.message.model_dump() for one in received]
-            rows = pl.from_dicts(contents, schema=tables.schema(self.topic.message))
+            rows = pl.from_dicts(contents, schema=tables.table_of(self.topic, {}).schema)
             sent = np.array([round(time_of(one.record).timestamp() * 1e6) for one in received], np.int64)
             flags = np.array([(one.dated, one.history, one.message is None) for one in received], bool).reshape(-1, 3)
         return rows.with_columns(

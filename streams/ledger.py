@@ -79,7 +79,8 @@ class Ledger:
         witness = (f"restore-{token_hex(8)}", 0)
         (field,) = _fields({witness: 0})
         run = await self._run_id()
-        _, stored = await self.redis.pipeline().hset(self.key, field, "0").hgetall(self.key).execute()
+        await self.redis.hset(self.key, field, "0")
+        stored = await self.redis.hgetall(self.key)
         try:
             yield {
                 place: int(stored.get(name.encode(), 0)) for place, name in zip(target, _fields(target), strict=True)
@@ -88,7 +89,7 @@ class Ledger:
                 raise ConnectionError("Redis restarted during a restore")
             await Ledger(self.redis, self.key, {witness[0], *self._topics})._advance.at({witness: 0}, target)
         finally:
-            await self.redis.pipeline().hdel(self.key, field).execute()
+            await self.redis.hdel(self.key, field)
 
     async def _run_id(self) -> object:
         return (await self.redis.info("server")).get("run_id")

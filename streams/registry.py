@@ -29,12 +29,12 @@ class Registry:
     async def load(self, kind: str, version: str) -> ModelFile:
         """From the cache if it has a sound copy, and otherwise from the store."""
         with suppress(RedisError, UserError):
-            if content := await self._redis.hget(self._key(kind), version):  # type: ignore[misc,unused-ignore]
+            if isinstance(content := await self._redis.hget(self._key(kind), version), bytes):
                 return await asyncio.to_thread(ModelFile.from_bytes, content, "The cached model")
         return await asyncio.to_thread(self.shelf.model, kind, version)
 
     async def keep_cached(self, kind: str, version: str) -> None:
-        if not await self._redis.hexists(self._key(kind), version):  # type: ignore[misc,unused-ignore]
+        if not await self._redis.hexists(self._key(kind), version):
             await self._cache(kind, version, await asyncio.to_thread(self.shelf.content, kind, version))
 
     async def publish(self, model: ModelFile, entry: Entry) -> None:
@@ -73,7 +73,10 @@ class Registry:
             await publisher.send(self._settings.topic(topics.RELEASES.name), [announcement])
 
     async def _cache(self, kind: str, version: str, content: bytes) -> None:
-        await self._redis.pipeline().unlink(self._key(kind)).hset(self._key(kind), mapping={version: content}).execute()
+        replacing = self._redis.pipeline()
+        replacing.unlink(self._key(kind))
+        replacing.hset(self._key(kind), mapping={version: content})
+        await replacing.execute()
 
     def _key(self, kind: str) -> str:
         return cache.key(self._settings, "model", kind)

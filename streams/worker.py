@@ -11,6 +11,7 @@ from typing import Any
 import faust
 import mode
 import structlog
+from faust.app import BootStrategy
 
 from purveyor.schemas import topics
 from purveyor.schemas.decoding import decode
@@ -34,7 +35,7 @@ log = structlog.get_logger()
 class App(faust.App):
     """Faust runs the agents, and their feeds and publishers talk to Kafka (see feed.py)."""
 
-    class BootStrategy(faust.App.BootStrategy):  # type: ignore[misc,name-defined,unused-ignore]
+    class BootStrategy(BootStrategy):
         enable_kafka = False
         enable_web = False
 
