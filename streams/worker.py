@@ -22,6 +22,7 @@ from purveyor.streams.directory import Directory
 from purveyor.streams.job import Context
 from purveyor.streams.kafka import ensure_topics
 from purveyor.streams.membership import member_name
+from purveyor.streams.presence import Presence
 from purveyor.streams.registry import Registry
 from purveyor.streams.retry import persist
 from purveyor.streams.runtime import Runner, Underway
@@ -58,6 +59,9 @@ class Worker:
     async def run(self, stop: asyncio.Event) -> None:
         """Answer until `stop` is set, then finish the batches in hand and commit. Any other end is an error."""
         async with AsyncExitStack() as stack:
+            feeds = {runner.job.name: runner.feed for runner in self.runners}
+            presence = Presence(self.settings, "worker", self.member, feeds=feeds, serving=self.context.serving)
+            await stack.enter_async_context(presence.shown())
             await stack.enter_async_context(self.context.redis)
             for runner in self.runners:
                 await stack.enter_async_context(runner.publisher)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from purveyor.ops.cli import models, publish, score, tail, train, up, worker
+from purveyor.ops.cli import dashboard, models, publish, score, tail, train, up, worker
 from purveyor.schemas.errors import UserError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 for command in up.up, publish.publish, tail.tail, train.train, score.score, worker.worker:
     app.command()(command)
+app.command()(dashboard.dashboard)
 evaluate = typer.Typer(help="Measure a model on files, beside baselines.", no_args_is_help=True)
 app.add_typer(evaluate, name="evaluate")
 app.add_typer(models.app, name="models")
