@@ -2,33 +2,29 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
-from purveyor.schemas import limits, tables, topics
-from purveyor.schemas.columns import ColumnDecoder, Columns
+from purveyor.schemas import tables, topics
 from purveyor.schemas.decoding import Deleted, Mappings, Rejected, decode, decode_key
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import UNMAPPED_HEADER, Mapping
 from purveyor.schemas.topics import HISTORY_HEADER, Topic
 from purveyor.streams.consumer import Record
+from purveyor.streams.snapshots import EARLIEST_MS, LATEST_MS, Snapshots
 
 M = TypeVar("M", bound=BaseModel)
 
 Positions = dict[tuple[str, int], int]
 """The next offset to handle, by topic (its catalogue name) and partition."""
 
-_LATEST_MS = int(datetime(limits.YEARS[1], 1, 1, tzinfo=UTC).timestamp() * 1000) - 1
-_EARLIEST_MS = int(datetime(limits.YEARS[0], 1, 1, tzinfo=UTC).timestamp() * 1000)
-
 
 def time_of(record: Record) -> datetime:
-    """The record's time. A producer can write any number there, so it is held to the years that messages allow."""
-    return datetime.fromtimestamp(min(max(record.timestamp or 0, _EARLIEST_MS), _LATEST_MS) / 1000, UTC)
+    return datetime.fromtimestamp(min(max(record.timestamp or 0, EARLIEST_MS), LATEST_MS) / 1000, UTC)
 
 
 def is_history(record: Record) -> bool:
@@ -90,18 +86,17 @@ class Batch:
                 received.append(Received(position, record, message, key, dated, history))
         return received
 
-    def columns(self) -> "SnapshotColumns":
-        """Decode snapshots to arrays, noting the invalid records in `rejected`."""
-        decoder, records = _snapshot_decoder(), self.records
-        columns = decoder([record.value for record in records], self._mappings())
-        self.rejected.update(columns.rejected)
-        if len(columns.positions) < len(records):
-            records = [records[position] for position in columns.positions.tolist()]
-        sent = np.array([record.timestamp or 0 for record in records], np.float64).clip(_EARLIEST_MS, _LATEST_MS)
-        history = np.not_equal(columns.numbers[:, -1], None)  # type: ignore[call-overload]
-        history[[row for row, record in enumerate(records) if record.headers and is_history(record)]] = True
-        offsets = np.array([record.offset for record in records], np.int64)
-        return SnapshotColumns(decoder, columns, sent / 1000, offsets, history)
+    def snapshots(self) -> Snapshots:
+        """Decode inventory snapshots to arrays, noting the invalid records in `rejected`."""
+        snapshots = Snapshots(
+            [record.value for record in self.records],
+            [record.timestamp for record in self.records],
+            [record.offset for record in self.records],
+            [record.headers for record in self.records],
+            self._mappings(),
+        )
+        self.rejected.update(snapshots.columns.rejected)
+        return snapshots
 
     def table(self) -> pl.DataFrame:
         """The valid records as the topic's table, with times filled in, and where each came from.
@@ -109,10 +104,9 @@ class Batch:
         The added columns are partition, offset, received_at, dated, history and deleted (see Received).
         """
         if self.topic is topics.SNAPSHOTS:
-            flat = self.columns()
-            positions, offsets = flat.columns.positions, flat.offsets
-            rows = flat.decoder.table(replace(flat.columns, seconds=flat.as_of))
-            sent = np.round(flat.sent * 1e6).astype(np.int64)
+            flat = self.snapshots()
+            rows, positions, offsets = flat.table(), flat.columns.positions, flat.offsets
+            sent = flat.sent.astype(np.int64) * 1000
             flags: Any = np.c_[~np.isnan(flat.columns.seconds), flat.history, np.zeros(len(sent), bool)]
         else:
             received = self.messages()
@@ -133,21 +127,3 @@ class Batch:
         if self.mapping is None:
             return None
         return [None if UNMAPPED_HEADER in dict(record.headers) else self.mapping for record in self.records]
-
-
-@dataclass(frozen=True)
-class SnapshotColumns:
-    decoder: ColumnDecoder
-    columns: Columns
-    sent: np.ndarray  # the records' times, in seconds
-    offsets: np.ndarray
-    history: np.ndarray
-
-    @property
-    def as_of(self) -> np.ndarray:
-        return np.where(np.isnan(self.columns.seconds), self.sent, self.columns.seconds)
-
-
-@cache
-def _snapshot_decoder() -> ColumnDecoder:
-    return ColumnDecoder(topics.SNAPSHOTS)

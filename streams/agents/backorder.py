@@ -47,7 +47,7 @@ class Backorder(Job[Scored]):
         await self.context.items.ready.wait()
 
     def prepare(self, batch: Batch) -> Scored:
-        scorer, snapshots = self._model.current, batch.columns()
+        scorer, snapshots = self._model.current, batch.snapshots()
         live = ~snapshots.history if snapshots.history.any() else slice(None)
         columns = snapshots.columns
         inputs = columns.numbers[live, : len(COLUMNS)].astype(np.float32)
@@ -55,11 +55,8 @@ class Backorder(Job[Scored]):
         if not np.isfinite(probability).all():
             raise ValueError("the model gave no probability")
         rows = np.zeros(len(inputs), ROW)
-        rows["as_of"], rows["sent"], rows["offset"] = (
-            snapshots.as_of[live],
-            snapshots.sent[live],
-            snapshots.offsets[live],
-        )
+        rows["as_of"], rows["sent"] = snapshots.as_of[live], snapshots.sent[live]
+        rows["offset"] = snapshots.offsets[live]
         rows["level"] = np.where(probability >= scorer.threshold, HIGH, probability >= scorer.clear)
         rows["probability"], rows["inputs"] = probability, inputs
         skus, locations = columns.texts["sku"][live].tolist(), columns.texts["location"][live].tolist()
@@ -94,7 +91,7 @@ class Backorder(Job[Scored]):
             for part in table.filter(~pl.col("history")).iter_slices(self.batch_size):
                 rows = np.zeros(len(part), ROW)
                 rows["as_of"] = part["as_of"].dt.epoch("us").to_numpy() / 1e6
-                rows["sent"] = part[tables.RECEIVED_AT].dt.epoch("us").to_numpy() / 1e6
+                rows["sent"] = part[tables.RECEIVED_AT].dt.epoch("ms").to_numpy()
                 rows["offset"], rows["level"] = part["offset"].to_numpy(), BETWEEN
                 await self._state.claim(None, state_keys(part["sku"].to_list(), part["location"].to_list()), rows)
 
