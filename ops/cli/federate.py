@@ -23,9 +23,7 @@ KeyFlag = Annotated[Path | None, typer.Option("--key", help="Your private key.")
 
 def _federated(settings: "Settings", roster: Path | None, key: Path | None = None) -> "Settings":
     from purveyor.ops.servers.discovery import connected
-    from purveyor.streams import logs
 
-    logs.configure("info")
     flags = {name: path for name, path in {"roster": roster, "key": key}.items() if path}
     settings = settings if settings.federation.kafka else connected(settings, redis=False)
     return settings.model_copy(update={"federation": settings.federation.model_copy(update=flags)})
@@ -96,10 +94,8 @@ def coordinate(
     fresh: Annotated[bool, typer.Option("--fresh", help="Drop an interrupted run instead of resuming it.")] = False,
 ) -> None:
     """Lead a run: gather the parties' updates, round by round, and send them the model."""
-    import asyncio
-
     from purveyor.models.kinds import NotEnoughData
-    from purveyor.ops.cli import terminal
+    from purveyor.ops.cli import reaching, terminal
     from purveyor.streams.federation import coordinating
     from purveyor.streams.federation.progress import share_done
 
@@ -114,7 +110,9 @@ def coordinate(
     while True:
         try:
             with terminal.progress() as progress:
-                model = asyncio.run(coordinating.coordinate(settings, recipe=recipe, fresh=fresh, watch=watch))
+                model = reaching.run(
+                    settings, coordinating.coordinate(settings, recipe=recipe, fresh=fresh, watch=watch)
+                )
         except NotEnoughData as error:
             if not repeat:
                 raise
@@ -141,11 +139,9 @@ def join(
     wait: Annotated[float | None, typer.Option(help="Give up after so many seconds with no round.", min=1)] = None,
 ) -> None:
     """Take part in the current or next run, and serve its model if it is no worse on your own held-out rows."""
-    import asyncio
-
     from purveyor.models.backorder.training import training_rows
     from purveyor.models.kinds import KINDS
-    from purveyor.ops.cli import terminal
+    from purveyor.ops.cli import reaching, terminal
     from purveyor.ops.servers.discovery import connected
     from purveyor.streams.federation import adoption, joining
     from purveyor.streams.federation.progress import share_done
@@ -165,12 +161,14 @@ def join(
     terminal.err.print(f"Joining with {len(rows):,} labelled snapshots.")
     with terminal.progress() as progress:
         progress("Waiting for the coordinator", 0)
-        model = asyncio.run(joining.join(rows, settings, patience=wait, watch=lambda call: progress(*share_done(call))))
+        model = reaching.run(
+            settings, joining.join(rows, settings, patience=wait, watch=lambda call: progress(*share_done(call)))
+        )
     _report(model, out)
     if out:
         terminal.err.print(f"Checked: {adoption.check(model, None, rows, settings).reason}.", soft_wrap=True)
     else:
-        verdict = asyncio.run(adoption.adopt(model, rows, settings))
+        verdict = reaching.run(settings, adoption.adopt(model, rows, settings))
         terminal.err.print(f"{'Published' if verdict.passed else 'Not published'}: {verdict.reason}.", soft_wrap=True)
 
 
@@ -178,15 +176,13 @@ def join(
 @with_settings
 def status(settings: "Settings", roster: RosterFlag = None, as_json: JsonFlag = False) -> None:
     """Show the latest round: who was heard, and what was refused."""
-    import asyncio
-
-    from purveyor.ops.cli import terminal
+    from purveyor.ops.cli import reaching, terminal
     from purveyor.streams.federation.progress import recent_rounds
     from purveyor.streams.federation.roster import Roster
 
     settings = _federated(settings, roster)
     Roster.of(settings.federation)
-    calls = asyncio.run(recent_rounds(settings))
+    calls = reaching.run(settings, recent_rounds(settings))
     if not calls:
         terminal.err.print("There are no rounds from this roster's coordinator.")
     elif as_json or not terminal.out.is_terminal:

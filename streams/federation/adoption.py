@@ -11,7 +11,8 @@ from purveyor.models.backorder.scoring import Scorer
 from purveyor.models.backorder.snapshots import LABEL, matrix
 from purveyor.models.model_file import ModelFile
 from purveyor.schemas.settings import Settings
-from purveyor.streams.registry import Entry, open_registry
+from purveyor.streams.registry import open_registry
+from purveyor.streams.shelf import Entry, Shelf
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,9 @@ def check(model: ModelFile, serving: ModelFile | None, rows: pl.DataFrame, setti
 
 async def adopt(model: ModelFile, rows: pl.DataFrame, settings: Settings) -> Verdict:
     """Publish the model to the party's own registry if it passes, and record the decision either way."""
+    shelf = Shelf(settings)
     async with open_registry(settings) as registry:
-        releases = registry.releases("backorder")
+        releases = shelf.releases("backorder")
         serving = await registry.load("backorder", releases.serving) if releases.serving else None
         verdict = check(model, serving, rows, settings)
         if verdict.passed and releases.held:
@@ -58,5 +60,5 @@ async def adopt(model: ModelFile, rows: pl.DataFrame, settings: Settings) -> Ver
         if verdict.passed:
             await registry.publish(model, entry)
         else:
-            registry.record(entry)
+            shelf.record(entry)
     return verdict

@@ -1,0 +1,162 @@
+import asyncio
+import json
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from purveyor.models.backorder.training import deal, simulate, train
+from purveyor.models.kinds import NotEnoughData
+from purveyor.models.model_file import ModelFile
+from purveyor.streams.federation.adoption import adopt
+from purveyor.streams.federation.coordinating import coordinate
+from purveyor.streams.federation.joining import NoRun, join, train_together
+from purveyor.streams.federation.progress import recent_rounds
+from purveyor.streams.federation.venue import Venue
+from purveyor.streams.publisher import Publisher
+from purveyor.streams.registry import open_registry
+from purveyor.streams.shelf import Shelf
+from tests.models.backorder.planted import planted, quick, tables, trained
+from tests.running import purveyor, running, wait_for
+from tests.streams.federation.members import Members
+
+ROWS = planted()[0]
+SHARES = deal(ROWS, 3, None)
+
+
+class Killed(Exception):
+    pass
+
+
+def dies_at(number):
+    def watch(call):
+        if call.round >= number:
+            raise Killed
+
+    return watch
+
+
+@pytest.fixture
+def members(settings, tmp_path):
+    return Members(tmp_path / "keys", settings, rounds=12)
+
+
+def joined(members, name, **options):
+    return join(SHARES[name], members.settings(name), **options)
+
+
+def same_model(first, second):
+    return all(np.array_equal(tensor, second.tensors[name]) for name, tensor in first.tensors.items())
+
+
+async def test_a_run_equals_its_simulation_through_a_coordinators_crash_and_a_partys(members):
+    async def coordinator():
+        with pytest.raises(Killed):
+            await coordinate(members.settings("coordinator"), watch=dies_at(4))
+        return await coordinate(members.settings("coordinator"))
+
+    async def unsteady():
+        with pytest.raises(Killed):
+            await joined(members, "party-3", watch=dies_at(8))
+        return await joined(members, "party-3")
+
+    models = await asyncio.gather(coordinator(), unsteady(), joined(members, "party-1"), joined(members, "party-2"))
+    expected = simulate(SHARES, members.settings("coordinator"))
+    assert all(same_model(model, expected) for model in models)
+    last = (await recent_rounds(members.settings("party-1")))[-1]
+    assert (last.stage, last.heard, last.refusals) == ("done", list(SHARES), [])
+    assert last.figures["pr_auc"] == expected.card.metrics["pr_auc"]
+
+
+async def test_a_quorum_goes_on_and_the_lost_party_still_gets_the_model(members):
+    async def lost():
+        with suppress(Killed):
+            await joined(members, "party-3", watch=dies_at(3))
+
+    calls = []
+    model, *_ = await asyncio.gather(
+        coordinate(members.settings("coordinator", deadline=3), watch=calls.append),
+        lost(),
+        *(joined(members, name) for name in ("party-1", "party-2")),
+    )
+    assert calls[-1].heard == ["party-1", "party-2"]
+    assert same_model(await joined(members, "party-3"), model)
+
+
+async def test_no_round_closes_without_a_quorum(members):
+    calls = []
+    leading = asyncio.create_task(coordinate(members.settings("coordinator", deadline=0.2), watch=calls.append))
+    with pytest.raises(NoRun):
+        await joined(members, "party-1", patience=2)
+    leading.cancel()
+    assert {call.round for call in calls} == {0}
+
+
+async def test_a_finished_run_cannot_be_replayed_to_a_party_and_the_next_one_works(members):
+    def whole_run():
+        return asyncio.gather(
+            coordinate(members.settings("coordinator", rounds=1)), *(joined(members, n) for n in SHARES)
+        )
+
+    first, *_ = await whole_run()
+    venue = Venue.of(members.settings("party-1"))
+    async with venue.listening(venue.rounds) as reader, Publisher(venue.cluster) as publisher:
+        old = [(b"rounds", record.value, ()) async for _, records in reader.catch_up() for record in records]
+        await publisher.send(venue.rounds, [*old[:2], (None, b"junk", ()), *old])
+    with pytest.raises(NoRun):
+        await joined(members, "party-1", patience=0.5, watch=dies_at(0))
+    assert {model.card.version for model in await whole_run()}.isdisjoint([first.card.version])
+
+
+async def test_too_little_data_ends_the_run_for_everybody(members):
+    parties = (join(rows[:40], members.settings(name)) for name, rows in SHARES.items())
+    results = await asyncio.gather(coordinate(members.settings("coordinator")), *parties, return_exceptions=True)
+    assert [type(result) for result in results] == [NotEnoughData] * 4
+
+
+async def test_the_trainer_meets_on_the_federations_cluster_and_its_epsilon_adds_up(settings, tmp_path):
+    elsewhere = settings.model_copy(update={"kafka": None, "prefix": "own."})
+    members = Members(tmp_path / "keys", elsewhere, ["only"], kafka=settings.kafka, prefix=settings.prefix, rounds=2)
+    for _ in range(2):
+        party = asyncio.to_thread(train_together, tables(ROWS), members.settings("only", epsilon=20))
+        _, model = await asyncio.gather(coordinate(members.settings("coordinator")), party)
+    assert 19.9 < model.card.metrics["epsilon"] <= 20 < 28 < model.card.metrics["epsilon_all_runs"] < 40
+
+
+async def test_a_party_serves_only_a_model_that_is_no_worse_and_respects_a_rollback(settings):
+    def renamed(model, version):
+        return replace(model, card=model.card.model_copy(update={"version": version}))
+
+    shelf, weak = Shelf(settings), train(tables(ROWS), quick(rounds=1))
+    verdicts = [await adopt(model, ROWS, settings) for model in (trained(), weak, renamed(trained(), "same"))]
+    assert [verdict.passed for verdict in verdicts] == [True, False, True]
+    assert shelf.releases("backorder").serving == "same"
+    async with open_registry(settings) as registry:
+        await registry.rollback("backorder")
+    assert "rollback holds" in (await adopt(renamed(trained(), "later"), ROWS, settings)).reason
+    assert shelf.releases("backorder").serving == trained().card.version
+
+
+def test_the_commands_from_keygen_to_a_published_model_with_a_killed_coordinator(settings, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names, shares = ["party-1", "party-2"], deal(ROWS, 2, None)
+    lines = [purveyor("federate", "keygen", name).stdout for name in (*names, "coordinator")]
+    (tmp_path / "roster.toml").write_text("".join(lines))
+    monkeypatch.setenv("PURVEYOR_FEDERATION__ROSTER", "roster.toml")
+    lead = ("federate", "coordinate", "--key=coordinator.key", "--set=federation.rounds=60")
+    watched = type(settings)()
+    with ExitStack() as stack:
+        parties = []
+        for name, flags in zip(names, ([], ["--out=model.safetensors"]), strict=True):
+            shares[name].write_csv(f"{name}.csv")
+            arguments = "join", f"{name}.csv", f"--key={name}.key", *flags
+            parties.append(stack.enter_context(running(settings, "federate", *arguments)))
+        with running(settings, *lead):
+            wait_for(lambda: any(call.round > 2 for call in asyncio.run(recent_rounds(watched))))
+        assert "resuming" in purveyor(*lead).stderr
+        assert [party.wait(60) for party in parties] == [0, 0]
+    model = ModelFile.from_bytes((tmp_path / "model.safetensors").read_bytes(), "it")
+    assert same_model(model, simulate(shares, quick(rounds=60)))
+    assert Shelf(settings).releases("backorder").serving == model.card.version
+    assert json.loads(purveyor("federate", "status").stdout)["heard"] == names
