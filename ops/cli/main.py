@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from purveyor.ops.cli import dashboard, models, publish, score, tail, train, up, worker
+from purveyor.ops.cli import dashboard, demo, models, publish, score, tail, train, up, worker
 from purveyor.schemas.errors import UserError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in up.up, publish.publish, tail.tail, train.train, score.score, worker.worker:
+for command in demo.demo, up.up, publish.publish, tail.tail, train.train, score.score, worker.worker:
     app.command()(command)
 app.command()(dashboard.dashboard)
 evaluate = typer.Typer(help="Measure a model on files, beside baselines.", no_args_is_help=True)

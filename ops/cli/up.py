@@ -17,7 +17,7 @@ def up(settings: "Settings") -> None:
     from purveyor.ops.servers.service import serving, until_interrupted
     from purveyor.streams import logs
 
-    logs.configure("info")
+    logs.configure(settings.log_level)
     err.print("Starting Purveyor...")
     with until_interrupted(), serving(settings) as service:
         err.print(f"Purveyor is ready. Ctrl-C stops it.\n{service.addresses()}", soft_wrap=True)

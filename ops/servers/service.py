@@ -75,6 +75,7 @@ class Supervised:
 class Service:
     settings: Settings  # with the servers' addresses
     dashboard: str
+    worker: Role
     processes: list[Supervised]
 
     def supervise(self) -> None:
@@ -123,15 +124,16 @@ def serving(settings: Settings, logs: Path | None = None) -> Iterator[Service]:
         roles[-1].child.wait_until(lambda: accepts(port, host))
         dashboard = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
         discovery.announce(settings, dashboard)
-        yield Service(settings, dashboard, [*map(Supervised, servers), *map(Supervised, roles)])
+        yield Service(settings, dashboard, roles[0], [*map(Supervised, servers), *map(Supervised, roles)])
 
 
 @contextmanager
 def until_interrupted() -> Iterator[None]:
     """Ends the block quietly, through its clean-up, on Ctrl-C, SIGTERM or the loss of the terminal."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, lambda *arguments: signal.default_int_handler(*arguments))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as SIGHUP is under nohup
+            signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     with suppress(KeyboardInterrupt):
         yield
 
