@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from purveyor.models.suppliers.history import outcomes
+from purveyor.models.suppliers.history import History, outcomes
 from purveyor.models.suppliers.query import Query
 from purveyor.models.suppliers.scorer import Limits, Picks, Reasons, Scored, best_within, events_in_words
 from purveyor.schemas.tables import Tables
@@ -21,6 +21,11 @@ class MostActive:
     @classmethod
     def of(cls, tables: Tables) -> Self:
         return cls(dict(outcomes(tables).group_by("supplier_id").agg(pl.col("event_id").n_unique()).iter_rows()))
+
+    @classmethod
+    def in_history(cls, history: History) -> Self:
+        counts = np.bincount(history.stages[~history.is_lot].indices, minlength=len(history.suppliers))
+        return cls(dict(zip(history.suppliers, counts.tolist(), strict=True)))
 
     def commonness(self, word: str) -> float:
         return 0

@@ -43,7 +43,8 @@ class Blend:
 
     def score(self, queries: Sequence[Query], limits: Sequence[Limits], count: int) -> Scored:
         encoded, ranker = self.vocabulary.encode(queries), self.ranker
-        evidence = self.signals.gather(encoded, np.array([query.day for query in queries]), limits, count)
+        days = np.array([query.day if self.signals.dated else np.nan for query in queries])
+        evidence = self.signals.gather(encoded, days, limits, count)
         likeness, features = (
             ranker.likeness_scale(evidence.neighbours.likeness),
             ranker.feature_scale(evidence.features),

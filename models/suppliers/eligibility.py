@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from purveyor.models.suppliers.directory import Directory, Slots
 from purveyor.models.suppliers.scorer import Limits, Scorer
+from purveyor.schemas import limits
 from purveyor.schemas.inputs import Requirements
 
 
@@ -40,7 +41,7 @@ class Eligibility:
         if not requirements or not requirements.include:
             return []
         excluded = set(requirements.exclude or ())
-        asked_for = dict.fromkeys(requirements.include)
+        asked_for = dict.fromkeys(requirements.include[: limits.K])
         return [
             supplier for supplier in asked_for if supplier not in excluded and supplier not in self.directory.blocked
         ]

@@ -21,7 +21,8 @@ NEGATIVES = 512  # drawn uniformly for each batch, beside the participants of it
 RATE = 0.04
 SUPPLIER_RATE = 0.1
 DROPOUT = 0.3
-DECAY = 0.01
+FACET_DROPOUT = 0.1
+DECAY = 0.04
 NOTABLE_GAIN = 0.01
 INIT = 0.1
 EPS = 5e-3
@@ -29,13 +30,13 @@ EPS = 5e-3
 
 @dataclass(frozen=True)
 class FactorizationMachine:
-    term_factors: Floats  # terms by factors; terms past its last row have none
+    term_factors: Floats  # terms by factors
     supplier_factors: Floats  # suppliers by factors
     supplier_weights: Floats
 
     def embed(self, x: csr_array) -> Floats:
         """Events by factors."""
-        return np.asarray(x[:, : len(self.term_factors)] @ self.term_factors)
+        return np.asarray(x @ self.term_factors)
 
     def scores(self, embedded: Floats) -> Floats:
         """Events by suppliers."""
@@ -86,7 +87,7 @@ def _used_columns(matrix: csr_array, also: NDArray[np.intp] | None = None) -> tu
     return columns, csr_array((matrix.data, renumbered[matrix.indices], matrix.indptr), (matrix.shape[0], len(columns)))
 
 
-def fit_softmax(x: csr_array, parts: csr_array, recency: Floats, epochs: float | None = None) -> FactorizationMachine:
+def fit_softmax(x: csr_array, parts: csr_array, recency: Floats, facet_count: int) -> FactorizationMachine:
     """Minimise the cross-entropy of a sampled softmax over suppliers.
 
     `parts` is events by suppliers, and events are drawn in proportion to `recency`. Each batch's participants
@@ -102,11 +103,12 @@ def fit_softmax(x: csr_array, parts: csr_array, recency: Floats, epochs: float |
     expected = batch * (chance @ (parts != 0)) + NEGATIVES / suppliers
     correction = np.log(-np.expm1(-expected)).astype(np.float32)
     # Evenly spaced draws visit each event as near to its expected number of times as can be.
-    steps = int((epochs or EPOCHS) * events / batch) + 1
+    steps = int(EPOCHS * events / batch) + 1
     draws = np.searchsorted(chance.cumsum(), (np.arange(steps * batch) + 0.5) / (steps * batch))
     for rows in rng.permutation(np.minimum(draws, events - 1)).reshape(steps, batch):
         terms, features = _used_columns(x[rows])
-        features.data *= (rng.random(features.nnz, np.float32) >= DROPOUT) / np.float32(1 - DROPOUT)
+        dropout = np.where(terms < facet_count, FACET_DROPOUT, DROPOUT).astype(np.float32)[features.indices]
+        features.data *= (rng.random(features.nnz, np.float32) >= dropout) / (1 - dropout)
         sampled, wanted = _used_columns(parts[rows], rng.integers(suppliers, size=NEGATIVES))
         owners = np.repeat(np.arange(batch), np.diff(wanted.indptr))
         term_factors, factors = fm.term_factors[terms], fm.supplier_factors[sampled]

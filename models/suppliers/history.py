@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from purveyor.models.suppliers.query import Query, event_query, lot_query
+from purveyor.schemas.inputs import Participation, ProcurementEvent
 from purveyor.schemas.settings.suppliers import SupplierSettings
 from purveyor.schemas.tables import RECEIVED_AT, TIME, Tables, table_of, to_messages
 from purveyor.schemas.topics import EVENTS, PARTICIPATIONS
@@ -55,6 +56,15 @@ def outcomes(tables: Tables) -> pl.DataFrame:
     inline = [_listed(events, field, pl.lit(None)) for field in INLINE]
     in_lots = [_listed(lots, field, pl.col("lot")) for field in IN_LOTS]
     return pl.concat([*inline, *in_lots, reported]).drop_nulls("supplier_id")
+
+
+def suppliers_in(message: ProcurementEvent | Participation | None) -> list[str]:
+    """Those that `outcomes` would find in one message."""
+    if not isinstance(message, ProcurementEvent):
+        return [message.supplier_id] if message else []
+    lists = [getattr(message, field) for field in INLINE]
+    lists += [getattr(lot, field) for lot in message.lots or () for field in IN_LOTS]
+    return [supplier for listed in lists for supplier in listed or ()]
 
 
 def events_in_order(tables: Tables) -> pl.DataFrame:

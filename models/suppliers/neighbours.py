@@ -13,8 +13,8 @@ from purveyor.models.suppliers.scorer import largest
 from purveyor.models.suppliers.terms import FACETS
 from purveyor.models.suppliers.vocabulary import Encoded
 
-NEIGHBOURS = 64
-POSTINGS = 1000  # events listed under one term, which bounds the cost of a search
+NEIGHBOURS = 48
+POSTINGS = 500  # events listed under one term, which bounds the cost of a search
 BONUSES = {"purchaser": 0.08, "region": 0.08, "category": 0.03}  # added to the cosine of the texts, where shared
 FRESHNESS = 0.1  # the bonus of the latest event; it halves every year
 TITLE = 60  # characters

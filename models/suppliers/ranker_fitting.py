@@ -11,7 +11,7 @@ from purveyor.models.suppliers.ranker import HEADS, VOTE_FLOOR, Pass, Perceptron
 
 EPOCHS = 6
 RATE = 0.01
-PULL = 1.0  # of the weights back towards where they began
+PULL = 0.7  # of the weights back towards where they began
 ATTENTION_UNITS = 16
 BLEND_UNITS = 32
 POINTWISE = 1.0

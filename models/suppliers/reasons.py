@@ -119,7 +119,7 @@ class Explainer:
 
     def _matching_terms(self, encoded: Encoded, evidence: Evidence, picks: Picks) -> list[str]:
         """For each pick, the words that added most to its score in the FM."""
-        fm, x, spell, found = self._signals.fm, encoded.x, self._terms.__getitem__, []
+        fm, x, spell, found = self._signals.fm, encoded.fm_x, self._terms.__getitem__, []
         readable = np.flatnonzero(self._readable[x.indices])
         terms, weights, starts = x.indices[readable], x.data[readable], np.searchsorted(readable, x.indptr).tolist()
         for row, picked in enumerate(picks):

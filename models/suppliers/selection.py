@@ -23,11 +23,11 @@ class Candidate:
 def select(
     pool: Sequence[Candidate], k: int, newcomer_slots: int, diversity: float, factors: Floats
 ) -> list[Candidate]:
-    """The best k, with those that have to be there in place of the last. More than k only if more are included."""
+    """The best k, with those that have to be there in place of the last."""
     ordered = sorted(pool, key=attrgetter("score"), reverse=True)
     if diversity:
         ordered = _varied(ordered, k, diversity, factors)
-    kept = {rank for rank, candidate in enumerate(ordered) if candidate.included}
+    kept = set([rank for rank, candidate in enumerate(ordered) if candidate.included][:k])
     if not kept and not newcomer_slots:
         return ordered[:k]
     newcomers = [rank for rank, candidate in enumerate(ordered) if candidate.newcomer][:newcomer_slots]

@@ -12,16 +12,35 @@ from purveyor.models.suppliers.eligibility import Eligibility
 from purveyor.models.suppliers.query import TEXT_READ, Query, event_query, lot_query
 from purveyor.models.suppliers.scorer import Scorer
 from purveyor.models.suppliers.selection import Candidate, select
+from purveyor.schemas import limits
 from purveyor.schemas.inputs import ProcurementEvent
 from purveyor.schemas.settings.suppliers import SupplierSettings
-from purveyor.schemas.topics import RANKINGS, message_id
+from purveyor.schemas.topics import EVENTS, message_id
 
 DEFAULT_K = 10
 CHUNK = 32  # queries scored at once: enough to share numpy's overheads, few enough to stay in the cache
+LOT_ENTRIES = 10_000  # over all of an event's lots; more would not fit in one Kafka message
+EXPLAINED_LOT_ENTRIES = 1_000  # the same, with reasons
 POOL = 40  # candidates beyond k that diversity chooses among
 
 Entry = dict[str, Any]
 """In the form of a RankedSupplier."""
+
+
+def _length(query: Query, k: int, most: int) -> int:
+    """A list grows past k to hold the suppliers that are asked for."""
+    included = query.requirements.include if query.requirements else None
+    return min(max(k, len(set(included or ()))), most, limits.K)
+
+
+def _within_a_message(lots: list[dict[str, Any]], k: int) -> list[dict[str, Any]]:
+    unexplained = sum(len(lot["suppliers"]) for lot in lots) > EXPLAINED_LOT_ENTRIES
+    for lot in lots:
+        if unexplained:
+            lot["suppliers"] = [entry | {"reasons": []} for entry in lot["suppliers"]]
+        if k * len(lots) > LOT_ENTRIES:
+            lot.setdefault("note", f"An event's lots share {LOT_ENTRIES:,} places.")
+    return lots
 
 
 class Shortlister:
@@ -31,29 +50,27 @@ class Shortlister:
         """The directory may change between calls."""
         self._scorer, self._directory, self._settings, self._version = scorer, directory, settings, version
         self._eligibility = Eligibility(scorer, directory, settings.newcomer_events)
-        self._basis = "most-active" if isinstance(scorer, MostActive) else "model"
+        self.basis = "most-active" if isinstance(scorer, MostActive) else "model"
 
-    def answer(self, events: Sequence[ProcurementEvent]) -> list[dict[str, Any]]:
-        """For each event, a dict in the form of a SupplierRanking."""
+    def answer(self, events: Sequence[ProcurementEvent], ids: Sequence[str] = ()) -> list[dict[str, Any]]:
+        """For each event, a dict in the form of a SupplierRanking. Without `ids`, each comes from its event."""
         asked = []
         for event in events:
-            whole = event_query(event)
-            queries = [whole, *(lot_query(event, whole, lot) for lot in event.lots or ())]
-            asked += [(query, event.k or DEFAULT_K) for query in queries]
+            whole, k = event_query(event), event.k or DEFAULT_K
+            asked.append((whole, _length(whole, k, limits.K)))
+            for lot in event.lots or ():
+                query = lot_query(event, whole, lot)
+                asked.append((query, _length(query, k, LOT_ENTRIES // len(event.lots or ()))))
         lists, answers = self.lists(asked), []
-        for event in events:
-            answer: dict[str, Any] = {
-                "id": message_id(RANKINGS.name, event.model_dump_json()),
-                "model_version": self._version,
-                "basis": self._basis,
-                "event_id": event.event_id,
-                **next(lists),
-            }
+        ids = ids or [message_id(EVENTS.name, event.model_dump_json()) for event in events]
+        for event, answer_id in zip(events, ids, strict=True):
+            answer = {"id": answer_id, "model_version": self._version, "basis": self.basis, "event_id": event.event_id}
+            answers.append(answer | next(lists))
             if event.lots:
-                answer["lots"] = [
+                lots = [
                     {"lot_id": lot.lot_id or str(number), **next(lists)} for number, lot in enumerate(event.lots, 1)
                 ]
-            answers.append(answer)
+                answers[-1]["lots"] = _within_a_message(lots, event.k or DEFAULT_K)
         return answers
 
     def for_texts(self, texts: Sequence[tuple[str, str | None]], k: int = DEFAULT_K) -> list[list[Entry]]:
@@ -84,10 +101,10 @@ class Shortlister:
 
     def _chunk(self, asked: Sequence[tuple[Query, int]], count: int) -> Iterator[dict[str, Any]]:
         scorer, eligibility = self._scorer, self._eligibility
-        limits = [eligibility.limits(query.requirements, self._slots(k)) for query, k in asked]
-        scored = scorer.score([query for query, _ in asked], limits, count)
+        bounds = [eligibility.limits(query.requirements, self._slots(k)) for query, k in asked]
+        scored = scorer.score([query for query, _ in asked], bounds, count)
         order = np.argsort(-scored.scores, axis=1, kind="stable")
-        if not self._settings.newcomer_slots and not any(limit.forced for limit in limits):
+        if not self._settings.newcomer_slots and not any(bound.forced for bound in bounds):
             order = order[:, :count]
         rows = np.arange(len(asked))[:, None]
         indices, ids = scored.suppliers[rows, order], scorer.suppliers

@@ -17,8 +17,7 @@ from purveyor.models.suppliers.terms import FACETS
 from purveyor.models.suppliers.vocabulary import Encoded, Vocabulary
 from purveyor.schemas.settings.suppliers import SupplierSettings
 
-CANDIDATES = 80
-FM_TERMS = 30_000  # from text
+CANDIDATES = 64
 HALF_LIFE = 1000  # days, of an event's weight in the FM
 SHARP = 10
 VOTE = 1.0
@@ -56,7 +55,7 @@ class Signals:
     def fit(cls, history: History, encoded: Encoded, vocabulary: Vocabulary, settings: SupplierSettings) -> Self:
         parts = history.weights(settings)
         fm = fit_fm(history, encoded, vocabulary, parts)
-        past = PastEvents.of(history, encoded, vocabulary.facet_count, parts, fm.embed(encoded.x))
+        past = PastEvents.of(history, encoded, vocabulary.facet_count, parts, fm.embed(encoded.fm_x))
         dated = not np.isnan(history.queries[-1].day)
         return cls(
             history.suppliers, float(history.days[-1]), dated, fm, past, Records.of(history, encoded, parts.data)
@@ -67,7 +66,7 @@ class Signals:
     ) -> Evidence:
         """At least `count` candidates for each query. No candidate's features depend on which the others are."""
         queries, suppliers = len(days), len(self.suppliers)
-        embedded = self.fm.embed(encoded.x)
+        embedded = self.fm.embed(encoded.fm_x)
         log_shares = self.fm.scores(embedded)
         log_shares -= log_shares.max(axis=1, keepdims=True)
         log_total = np.log(np.exp(log_shares).sum(axis=1, keepdims=True))
@@ -125,6 +124,5 @@ class Signals:
 
 
 def fit_fm(history: History, encoded: Encoded, vocabulary: Vocabulary, parts: csr_array) -> FactorizationMachine:
-    terms = min(vocabulary.shared_count, vocabulary.facet_count + FM_TERMS)
     recency = 0.5 ** ((history.days[-1] - history.days) / HALF_LIFE)
-    return fit_softmax(encoded.x[:, :terms], parts, recency.astype(np.float32))
+    return fit_softmax(encoded.fm_x, parts, recency.astype(np.float32), vocabulary.facet_count)

@@ -36,7 +36,12 @@ def train(tables: Tables, settings: Settings, *, recipe: Recipe = "default", pro
             f"A supplier model needs at least {FEWEST_EVENTS} events with known participants, and there are {events}. "
             "Give events `participants` or `winners`, or add participations with their `event_id`."
         )
-    scorer = fit(history, settings.suppliers, recipe, progress)
+    scorer: Scorer
+    if recipe == "paper":
+        progress("Fitting the FM by BPR", 0.1)
+        scorer = PaperModel.fit(history, settings.suppliers.paper_language, BprSettings())
+    else:
+        scorer = fit_blend(history, settings.suppliers, progress)
     card = Card(
         kind="suppliers",
         recipe=recipe,
@@ -48,13 +53,6 @@ def train(tables: Tables, settings: Settings, *, recipe: Recipe = "default", pro
     directory = table_of(SUPPLIERS, tables).unique("supplier_id", keep="last", maintain_order=True)
     entries = directory.select("supplier_id", "description", "regions", "capabilities", "blocked").to_dicts()
     return ModelFile(card, storage.to_tensors(scorer, entries))
-
-
-def fit(history: History, settings: SupplierSettings, recipe: Recipe, progress: Progress = silent) -> Scorer:
-    if recipe == "paper":
-        progress("Fitting the FM by BPR", 0.1)
-        return PaperModel.fit(history, settings.paper_language, BprSettings())
-    return fit_blend(history, settings, progress)
 
 
 def fit_blend(

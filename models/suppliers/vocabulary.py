@@ -20,16 +20,19 @@ LONGEST_TERM = 60  # characters, of a term from text
 CONTEXT_WEIGHT = 0.3
 FACET_WEIGHT = 0.25  # of each, where the whole text has length 1
 IDF_POWER = 1.0
+FM_TERMS = 20_000  # from text
+LONG_TEXT = 60  # terms; in the FM, a longer text is damped so that it does not drown the facets
 
 
 @dataclass(frozen=True)
 class Encoded:
     x: csr_array  # queries by terms
+    fm_x: csr_array  # queries by the terms that the FM learns
     facets: NDArray[np.int32]  # queries by FACETS: the term, or -1
     log_values: NDArray[np.float32]  # NaN where unknown
 
     def take(self, rows: NDArray[np.intp] | slice) -> "Encoded":
-        return Encoded(self.x[rows], self.facets[rows], self.log_values[rows])
+        return Encoded(self.x[rows], self.fm_x[rows], self.facets[rows], self.log_values[rows])
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,8 @@ class Vocabulary:
     terms: list[str]
     """Facets first, then terms from text with the commonest first."""
     facet_count: int
-    shared_count: int
-    """So many of the first terms are facets or come in more than one text."""
+    fm_count: int
+    """So many of the first terms have factors in the FM."""
     idf: NDArray[np.float32]
 
     @classmethod
@@ -55,8 +58,8 @@ class Vocabulary:
         kept = sorted(useful)[:MOST_TERMS]
         counts = np.array([*in_facets.values(), *(-count for count, _ in kept)])
         idf = (np.log((1 + len(queries)) / counts) + 0.1).astype(np.float32)
-        shared = len(in_facets) + sum(count < -1 for count, _ in kept)
-        return cls([*in_facets, *(term for _, term in kept)], len(in_facets), shared, idf)
+        learned = len(in_facets) + sum(count < -1 for count, _ in kept[:FM_TERMS])
+        return cls([*in_facets, *(term for _, term in kept)], len(in_facets), learned, idf)
 
     @cached_property
     def _columns(self) -> dict[str, int]:
@@ -90,9 +93,13 @@ class Vocabulary:
         weights = self.idf[columns] ** IDF_POWER * strength[known] * is_text
         lengths = np.sqrt(np.bincount(rows, weights**2, len(queries))) + 1e-9
         weights = np.where(is_text, weights / lengths[rows], FACET_WEIGHT).astype(np.float32)
+        damping = np.minimum(np.sqrt(LONG_TEXT / (np.diff(starts) + 1)), 1).astype(np.float32)
+        damped, learned = np.where(is_text, weights * damping[rows], weights), np.flatnonzero(columns < self.fm_count)
+        fm_rows = damped[learned], columns[learned], np.searchsorted(learned, starts).astype(np.int32)
         log_values = [math.log(query.value) if query.value and query.value > 0 else math.nan for query in queries]
         return Encoded(
             csr_array((weights, columns, starts), shape=(len(queries), len(self.terms))),
+            csr_array(fm_rows, shape=(len(queries), self.fm_count)),
             np.array(facet_rows, np.int32).reshape(-1, len(FACETS)),
             np.array(log_values, np.float32),
         )

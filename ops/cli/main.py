@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from purveyor.ops.cli import dashboard, demo, models, publish, score, tail, train, up, worker
+from purveyor.ops.cli import dashboard, demo, evaluate_suppliers, models, publish, score, tail, train, up, worker
 from purveyor.schemas.errors import UserError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ for command in demo.demo, up.up, publish.publish, tail.tail, train.train, score.
     app.command()(command)
 app.command()(dashboard.dashboard)
 evaluate = typer.Typer(help="Measure a model on files, beside baselines.", no_args_is_help=True)
+evaluate.command()(evaluate_suppliers.suppliers)
 app.add_typer(evaluate, name="evaluate")
 app.add_typer(models.app, name="models")
 

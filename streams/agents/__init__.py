@@ -4,6 +4,7 @@ from typing import Any
 
 from purveyor.streams.agents.backorder import Backorder
 from purveyor.streams.agents.checks import Checks
+from purveyor.streams.agents.suppliers import Suppliers
 from purveyor.streams.job import Job
 
-JOBS: tuple[type[Job[Any]], ...] = (Backorder, Checks)
+JOBS: tuple[type[Job[Any]], ...] = (Suppliers, Backorder, Checks)
