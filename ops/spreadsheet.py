@@ -4,7 +4,7 @@ import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -98,13 +98,13 @@ def _write_workbook(header: Sequence[str], rows: Iterator[Row], title: str, path
     bold = book.add_format({"bold": True})
     styles = {"probability": "0.0%", "score": "0.000", "days_of_cover": "0.0", "as_of": "yyyy-mm-dd hh:mm"}
     formats = {name: book.add_format({"num_format": style}) for name, style in styles.items()}
-    count = SHEET_ROWS
-    while count == SHEET_ROWS:
+    ahead = list(islice(rows, 1))
+    while ahead or not book.worksheets():
         sheet, count = book.add_worksheet(f"{title} {len(book.worksheets()) + 1}".removesuffix(" 1")), 0
         for column, name in enumerate(header):
             sheet.set_column(column, column, _WIDTHS.get(name, 15), formats.get(name))
             sheet.write_string(0, column, name, bold)
-        for count, row in enumerate(islice(rows, SHEET_ROWS), 1):
+        for count, row in enumerate(islice(chain(ahead, rows), SHEET_ROWS), 1):
             for column, cell in enumerate(row):
                 if isinstance(cell, str):
                     sheet.write_string(count, column, cell)
@@ -114,6 +114,7 @@ def _write_workbook(header: Sequence[str], rows: Iterator[Row], title: str, path
                     sheet.write_number(count, column, cell)
         sheet.freeze_panes(1, 0)
         sheet.autofilter(0, 0, count, len(header) - 1)
+        ahead = list(islice(rows, 1))
     try:
         book.close()
     except FileCreateError as error:

@@ -40,8 +40,7 @@ def publish(
 
     if not dry_run:
         settings = connected(settings, redis=False)
-    names = {settings.topic(own.name): own.name for own in topics.INPUTS}
-    target = topics.find(names.get(topic, topic.removeprefix("purveyor.")), topics.INPUTS)
+    target = topics.find(settings.topic_named(topic), topics.INPUTS)
     paths = files_by_topic(reader.on_disk(files), [target]).get(target)
     if not paths:
         raise UserError(f"{files[0]} has no file for {target.name}.")

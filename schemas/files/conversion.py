@@ -14,7 +14,7 @@ from purveyor.schemas.files import parts
 from purveyor.schemas.files.cells import CellReader, blanked, tidied, whole_numbers
 from purveyor.schemas.files.fields import PARTS, RowField, row_fields, stand_in
 from purveyor.schemas.files.notation import Notation
-from purveyor.schemas.files.sheets import Records, Sheet, folded
+from purveyor.schemas.files.sheets import STRUCTURED, Records, Sheet, folded
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import FILE_NAME, Mapping
 from purveyor.schemas.topics import Topic
@@ -134,7 +134,7 @@ class Conversion:
         cells = tidied(cells, sheet) if numbers is None else numbers
         if self.mapping.missing and not raw:
             missing = pl.Series(self.mapping.missing).cast(cells.dtype, strict=False).drop_nulls()
-            cells = blanked(cells, cells.is_in(missing.implode()))
+            cells = blanked(cells, _bare(cells).is_in(missing.implode()))
         return cells
 
     def _cells(self, sheet: Sheet, name: str) -> pl.Series | None:
@@ -149,7 +149,11 @@ class Conversion:
             return None
         cells = found[0]
         if len(found) > 1:
-            texts = pl.concat_list(pl.lit(cells) for cells in found).list.drop_nulls().list.unique(maintain_order=True)
+            texts = (
+                pl.concat_list(pl.lit(_bare(cells)) for cells in found)
+                .list.drop_nulls()
+                .list.unique(maintain_order=True)
+            )
             cells = pl.select(pl.when(texts.list.len() > 0).then(texts.list.join(" | "))).to_series()
         if values:
             swaps = dict(zip(_comparable(pl.Series(list(values))), values.values(), strict=True))
@@ -165,7 +169,7 @@ class Conversion:
         for column, text in zip(pieces[1::2], pieces[2::2], strict=True):
             if (part := self._column(sheet, column)) is None:
                 return None
-            cells = cells + part + text
+            cells = cells + _bare(part) + text
         return cells
 
 
@@ -173,8 +177,12 @@ def _repeated(text: str, sheet: Sheet) -> pl.Series:
     return pl.repeat(text, len(sheet.rows), dtype=pl.String, eager=True)
 
 
+def _bare(cells: pl.Series) -> pl.Series:
+    return cells.str.strip_prefix(STRUCTURED) if cells.dtype == pl.String else cells
+
+
 def _comparable(cells: pl.Series) -> pl.Series:
-    return cells.fill_null("").str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0+$", "$1")
+    return _bare(cells).fill_null("").str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0+$", "$1")
 
 
 def _nearest(name: str, among: Iterable[str], cutoff: float = 0.5) -> str:

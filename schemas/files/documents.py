@@ -10,11 +10,10 @@ from pydantic_core import from_json
 from purveyor.schemas import limits
 from purveyor.schemas.envelopes import too_deep
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.files.sheets import SHEET_CHARACTERS, SHEET_ROWS, Record, Records, folded
+from purveyor.schemas.files.sheets import RECORD_CHARACTERS, SHEET_CHARACTERS, SHEET_ROWS, Record, Records, folded
 
 Entry = tuple[int, object, int]  # a row number; its value, or a ValueError of reason and content; its size
 
-RECORD_CHARACTERS = 100 * limits.MESSAGE_BYTES  # a record may be a whole OCDS package
 _TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING} levels"
 _FAR_TOO_DEEP = 10_000  # ijson's time grows with the square of the depth
 

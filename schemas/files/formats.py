@@ -17,7 +17,7 @@ from purveyor.schemas import limits
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.files import delimited, documents, ocds
 from purveyor.schemas.files.report import FileSummary
-from purveyor.schemas.files.sheets import SHEET_CHARACTERS, SHEET_ROWS, Grid, Records, Sheet
+from purveyor.schemas.files.sheets import RECORD_CHARACTERS, SHEET_CHARACTERS, SHEET_ROWS, Grid, Records, Sheet
 from purveyor.schemas.mapping import Mapping
 
 _SAMPLE_BYTES = 200_000
@@ -107,7 +107,7 @@ def _json(
     by_line = documents.is_json_lines(from_start().read(2 * limits.MESSAGE_BYTES).split("\n")[:20])
     summary.format = f"{'JSON Lines' if by_line else 'JSON'}, {summary.format}"
     if by_line:
-        entries = documents.json_lines(chain.from_iterable(_blocks(from_start(), documents.RECORD_CHARACTERS)))
+        entries = documents.json_lines(chain.from_iterable(_blocks(from_start(), RECORD_CHARACTERS)))
     else:
         entries = documents.document(from_start, wanted)
     first = list(islice(entries, 1))

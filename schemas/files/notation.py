@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
+from purveyor.schemas.files.sheets import STRUCTURED
 from purveyor.schemas.mapping import Mapping
 
 _CURRENCY = r"\s*([A-Z]{0,2}\p{Sc}|USD|EUR|GBP|INR|CHF|CAD|AUD|JPY|CNY|Rs\.?)\s*"
@@ -53,7 +54,10 @@ class Notation:
             unsettled = (by_point != by_comma).fill_null(False) & (len(self.marks) != 1)
             if point and not self.marks:
                 unsettled &= distinct.str.contains(",", literal=True)
-        errors = {text: ValueError(f"{text[:60]!r} is not a number") for text in distinct.filter(numbers.is_null())}
+        errors = {
+            text: ValueError(f"{text[:60].lstrip(STRUCTURED)!r} is not a number")
+            for text in distinct.filter(numbers.is_null())
+        }
         for text in distinct.filter(unsettled):
             errors[text] = Ambiguous(
                 f"{text!r} can be read two ways. Give the decimal mark: --decimal . or --decimal ,"

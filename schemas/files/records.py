@@ -1,5 +1,6 @@
 """A topic's mapping, applied to its messages."""
 
+import re
 from collections.abc import Sequence
 
 import polars as pl
@@ -11,6 +12,8 @@ from purveyor.schemas.files.sheets import Record, Records
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.topics import Topic
+
+_FLAG = re.compile("--(decimal|date-order|date-format)")  # which a topic has as settings of its mapping
 
 
 def map_records(topic: Topic[Message], mapping: Mapping, records: Sequence[object]) -> list[Record | ValueError | None]:
@@ -33,5 +36,6 @@ def map_records(topic: Topic[Message], mapping: Mapping, records: Sequence[objec
         results[at] = {name: value for name, value in row.items() if value is not None}
     reasons |= {converted.sheet.rows[at]: (name, str(error)) for at, (name, error) in converted.problems.items()}
     for at, (name, reason) in reasons.items():
-        results[at] = ValueError(f"{name}: {reason}")
+        as_settings = _FLAG.sub(lambda flag: flag[1].replace("-", "_"), reason)
+        results[at] = ValueError(f"{name}: {as_settings}")
     return results

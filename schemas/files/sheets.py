@@ -13,11 +13,14 @@ from typing import Any
 import polars as pl
 from pydantic_core import to_json
 
+from purveyor.schemas import limits
 from purveyor.schemas.errors import UserError
 
+WORKBOOK_BYTES = limits.UNPACKED_FILE_BYTES // 10  # unpacked; a workbook is held in memory whole
+RECORD_CHARACTERS = 100 * limits.MESSAGE_BYTES  # one record of a JSON file may be a whole OCDS package
 SHEET_ROWS = 20_000
 SHEET_CHARACTERS = 16_000_000  # ends a sheet of long rows early
-STRUCTURED = "\x1e"  # begins a cell that holds a list or an object, as JSON
+STRUCTURED = "\x1e"  # begins a cell that holds a list, an object or a flag, as JSON
 Record = dict[str, Any]
 
 
@@ -46,9 +49,9 @@ def series_of(values: Sequence[object], as_number: bool) -> pl.Series:
         if numbers.null_count() == values.count(None):
             return numbers
     if kinds == {bool}:
-        return pl.Series(values, dtype=pl.Boolean).cast(pl.String)
+        return STRUCTURED + pl.Series(values, dtype=pl.Boolean).cast(pl.String)
     texts = [
-        STRUCTURED + to_json(value).decode() if isinstance(value, dict | list) else text_of(value, as_number)
+        STRUCTURED + to_json(value).decode() if isinstance(value, dict | list | bool) else text_of(value, as_number)
         for value in values
     ]
     return pl.Series(texts, dtype=pl.String)

@@ -9,13 +9,11 @@ from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from purveyor.schemas import limits
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.files.grids import TOP, Body, HeaderFit
 from purveyor.schemas.files.report import FileSummary
-from purveyor.schemas.files.sheets import SHEET_ROWS, Grid
+from purveyor.schemas.files.sheets import SHEET_ROWS, WORKBOOK_BYTES, Grid
 
-_WORKBOOK_BYTES = limits.UNPACKED_FILE_BYTES // 10  # a workbook is held in memory whole
 Worksheets = dict[str, Callable[[], Iterator[list[Any]]]]
 
 
@@ -62,12 +60,12 @@ def _worksheets(stream: IO[bytes]) -> Worksheets:
 
 def _inspect(archive: zipfile.ZipFile) -> bool:
     """Whether a cell format such as 00000 shows numbers with leading zeros."""
-    if sum(member.file_size for member in archive.infolist()) > _WORKBOOK_BYTES:
-        raise UserError(f"it unpacks to more than {_WORKBOOK_BYTES:,} bytes. Save it as CSV.")
+    if sum(member.file_size for member in archive.infolist()) > WORKBOOK_BYTES:
+        raise UserError(f"it unpacks to more than {WORKBOOK_BYTES:,} bytes. Save it as CSV.")
     for name in archive.namelist():
         with archive.open(name) as part:
             corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"', part.read(2000))
-        if corner and (int(corner[1], 36) - 9) * int(corner[2]) > _WORKBOOK_BYTES // 20:
+        if corner and (int(corner[1], 36) - 9) * int(corner[2]) > WORKBOOK_BYTES // 20:
             raise UserError(f"a sheet reaches to the cell {(corner[1] + corner[2]).decode()}. Save it as CSV.")
     return "xl/styles.xml" in archive.namelist() and bool(
         re.search(rb'formatCode="00+"', archive.read("xl/styles.xml"))

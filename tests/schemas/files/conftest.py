@@ -1,0 +1,3 @@
+from tests.schemas.files.samples import read
+
+__all__ = ["read"]

@@ -1,0 +1,108 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.files import formats
+
+
+def numbers(read, *cells, **mapping):
+    return read("sku;national_inv\n" + "".join(f"a;{cell}\n" for cell in cells), **mapping)
+
+
+def times(read, *cells, **mapping):
+    result = read("sku;national_inv;as_of\n" + "".join(f"a;1;{cell}\n" for cell in cells), **mapping)
+    return [row["as_of"].strftime("%Y-%m-%d %H:%M") for row in result.rows]
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    {
+        "1,234.50": 1234.5,
+        "1.234,50": 1234.5,
+        "1\u202f234,50": 1234.5,
+        "1'234.5": 1234.5,
+        "70,00,00,000": 7e8,
+        "1.234.567": 1234567,
+        "0.920": 0.92,
+        "$1,199.00": 1199,
+        "12,5 €": 12.5,
+        "(12)": -12,
+        "12-": -12,
+        "\u221212": -12,
+        "92%": 0.92,
+        "1.5E+03": 1500,
+    }.items(),
+)
+def test_numbers(read, text, number):
+    assert numbers(read, text).column("national_inv") == [number]
+
+
+def test_what_is_no_number_is_a_bad_row(read):
+    cells = ["12 pcs", "1,2,3", "1 2", "inf", "1e99", "2026-03-01", "#DIV/0!", "n/a", "$", "."]
+    result = numbers(read, *cells)
+    assert (result.rows, len(result.bad)) == ([], len(cells))
+
+
+@pytest.mark.parametrize("text", ["1.234", "1,234"])
+def test_an_ambiguous_number_is_settled_or_refused(read, text):
+    with pytest.raises(UserError, match=rf"row 2: national_inv: '{text}'.*--decimal"):
+        numbers(read, text)
+    mark, other = text[1], ".,".replace(text[1], "")
+    assert numbers(read, text, decimal=mark).column("national_inv") == [1.234]
+    assert numbers(read, text, f"2{other}5").column("national_inv") == [1234, 2.5]
+    assert numbers(read, f"2{other}5", decimal=mark).problems == [(2, "national_inv")]
+
+
+def test_typed_numbers_and_constants_ignore_the_decimal_mark(read):
+    content = '{"sku": 1, "national_inv": 1.234}\n{"sku": 2, "national_inv": "1.234"}'
+    result = read(content, decimal=",", constants={"min_bank": 1.125})
+    assert (result.column("national_inv"), result.column("min_bank")) == ([1.234, 1234], [1.125] * 2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2026-03-20T17:00:00+01:00",
+        "2026-03-20 16:00:00 UTC",
+        "2026/3/20 16:00",
+        "20/03/2026 16:00",
+        "3/20/26 4:00 PM",
+        "20-Mar-2026 04:00 PM",
+        "March 20, 2026, 4:00pm",
+        "Fri, 20 Mar 2026 11:00:00 -0500",
+        "20260320160000",
+        "46101.6666667",
+        "1774022400",
+        "1774022400000",
+        "1774022400000000",
+    ],
+)
+def test_times(read, text):
+    assert times(read, text) == ["2026-03-20 16:00"]
+
+
+def test_what_is_no_date_is_a_bad_row(read):
+    assert (
+        times(read, "soon", "20 March", "2026", "31/02/2026", "2026/20/03", "1900-01-01", "1 May 2026 9:00 IST") == []
+    )
+
+
+def test_an_ambiguous_date_is_settled_or_refused(read):
+    with pytest.raises(UserError, match=r"row 2: as_of: '03/04/2026'.*--date-order"):
+        times(read, "03/04/2026")
+    with pytest.raises(UserError, match="--date-order"):
+        times(read, "03/04/2026", "13/04/2026", "04/13/2026")
+    assert times(read, "03/04/2026", date_order="mdy") == ["2026-03-04 00:00"]
+    assert times(read, "03/04/2026", "13/04/2026")[0] == "2026-04-03 00:00"
+    assert times(read, "2026|79", date_format="%Y|%j") == ["2026-03-20 00:00"]
+
+
+def test_the_value_that_settles_may_come_much_later(read, monkeypatch):
+    monkeypatch.setattr(formats, "SHEET_CHARACTERS", 800)
+    assert times(read, *["03/04/2026"] * 40, "04/13/2026") == ["2026-03-04 00:00"] * 40 + ["2026-04-13 00:00"]
+
+
+def test_a_zone_applies_to_times_without_one(read):
+    result = read("sku,national_inv,as_of\na,1,2026-07-01 12:00\nb,1,2026-07-01T12:00Z", timezone="Europe/Rome")
+    assert result.column("as_of") == [datetime(2026, 7, 1, hour, tzinfo=UTC) for hour in (10, 12)]
