@@ -15,7 +15,7 @@ from purveyor.models.items.towers import ranker
 
 # Where learning starts. It is what remains for a signal that the cases lack, as with a first product.
 RULE = {
-    **{"gres": 0.7, "ease": 0.3, "ordered": 0.5, "strength": 1.5, "ridge": 0.2, "name_match": 1.5},
+    **{"gres": 0.7, "ease": 0.3, "ordered": 0.5, "strength": 1.5, "ridge": 0.3, "alike": 0.3, "name_match": 1.5},
     **{"fresh_item": 6, "fresh_category": 2, "standing_item": 1, "standing_category": 0.3},
 }
 HIDDEN = 48, 24

@@ -1,5 +1,6 @@
 """The items, categories and terms that a model knows, each with its row."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ class Catalogue:
     names: list[str]
     labels: list[str]  # each item's category; "" if it has none
     categories: list[str]  # "" first
-    terms: list[str]  # of products
+    terms: dict[str, float]  # of products' names, with their weights
 
     @classmethod
     def of(cls, items: Mapping[str, tuple[str, str | None]], ordered: Iterable[str], trees: list[Tree]) -> "Catalogue":
@@ -42,7 +43,12 @@ class Catalogue:
             [name[:NAME_LENGTH] for name, _ in described],
             labels,
             sorted({"", *labels, *(category for category, _ in ingredients)}),
-            [term for term, count in uses.most_common(TERMS) if count > 1],
+            {
+                # A pair repeats its two words, so it counts for less.
+                term: (1 + math.log(len(trees) / count)) * (0.5 if " " in term else 1)
+                for term, count in uses.most_common(TERMS)
+                if count > 1
+            },
         )
 
     @property
@@ -67,10 +73,14 @@ class Catalogue:
         return np.array([self.category_row[category] for category in self.labels] + [0] * SPARE)
 
     def term_matrix(self, trees: Sequence[Tree]) -> csr_array:
-        """(trees, terms). The name's terms have length 1 together, whether or not categories come with them."""
+        """(trees, terms): TF-IDF."""
         found = incidence([tree.terms() for tree in trees], self.term_row)
-        is_category = np.array([term.startswith("/") for term in self.terms], bool)
-        return unit_rows(found.multiply(~is_category).tocsr()) + found.multiply(is_category * np.float32(0.4)).tocsr()
+        found.data *= self._term_weights[found.indices]
+        return unit_rows(found)
+
+    @cached_property
+    def _term_weights(self) -> Floats:
+        return np.array(list(self.terms.values()), np.float32)
 
     def name_matches(self, trees: Sequence[Tree]) -> csr_array:
         """(trees, width): the share of each item's name, rare words counting more, that the product's name holds."""
@@ -92,7 +102,7 @@ class Catalogue:
         return tuple(nodes)
 
 
-def _numbered(names: Sequence[str]) -> dict[str, int]:
+def _numbered(names: Iterable[str]) -> dict[str, int]:
     return {name: row for row, name in enumerate(names)}
 
 

@@ -14,12 +14,15 @@ from scipy.sparse import csr_array
 from purveyor.models.items.catalogue import Catalogue, Floats, Rows
 from purveyor.models.items.context import Product
 from purveyor.models.items.history import History
+from purveyor.models.items.precedents import Precedents
 from purveyor.models.items.variant import Variant
 from purveyor.models.model_file import pack, unpack
 from purveyor.schemas.errors import UserError
 
 FORMAT = 1
 COMPANIONS = 4
+_PRECEDENTS = "term_items", "described", "ordered"
+_SPARSE_PARTS = "data", "indices", "indptr", "shape"
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,10 @@ class ItemModel:
     buyers: list[str]
     trend: Floats  # (width, half-lives)
     neighbours: csr_array  # (width, width)
-    term_items: csr_array  # (terms, width)
-    gres: Mapping[str, Floats]  # empty in the blend without it
-    ranker: Mapping[str, Floats]  # empty where GReS is unblended
-    products: Mapping[bytes, NDArray[np.float16]]  # Tree2vec's vectors, by `digest`
+    precedents: Precedents
+    gres: Mapping[str, Floats] = field(default_factory=dict)  # empty in the blend without it
+    ranker: Mapping[str, Floats] = field(default_factory=dict)  # empty where GReS is unblended
+    products: Mapping[bytes, NDArray[np.float16]] = field(default_factory=dict)  # Tree2vec's vectors, by `digest`
     histories: Mapping[str, bytes] = field(default_factory=dict)  # what it knows of each buyer, as MessagePack
 
     def history(self, buyer: str) -> History:
@@ -65,12 +68,14 @@ class ItemModel:
         tensors: dict[str, NDArray[Any]] = {
             "about": pack({**about, "buyers": self.buyers}),
             "trend": self.trend,
+            "usual": self.precedents.usual,
             "histories": np.frombuffer(msgspec.msgpack.encode(self.histories), np.uint8),
             "product_digests": np.frombuffer(b"".join(self.products), np.uint8).reshape(-1, 16),
             "product_vectors": np.array(list(self.products.values()), np.float16),
         }
-        for name, matrix in {"neighbours": self.neighbours, "term_items": self.term_items}.items():
-            tensors |= {f"{name}.{part}": getattr(matrix, part) for part in ("data", "indices", "indptr")}
+        matrices = {name: getattr(self.precedents, name) for name in _PRECEDENTS} | {"neighbours": self.neighbours}
+        for name, matrix in matrices.items():
+            tensors |= {f"{name}.{part}": np.asarray(getattr(matrix, part)) for part in _SPARSE_PARTS}
         for name, weights in {"gres": self.gres, "ranker": self.ranker}.items():
             tensors |= {f"{name}.{part}": tensor for part, tensor in weights.items()}
         return tensors
@@ -82,9 +87,9 @@ class ItemModel:
             raise UserError("This items model was trained by a later Purveyor. Upgrade it, or train the model again.")
         catalogue = Catalogue(**about["catalogue"])
 
-        def matrix(name: str, rows: int) -> csr_array:
-            parts = tuple(tensors[f"{name}.{part}"] for part in ("data", "indices", "indptr"))
-            return csr_array(parts, (rows, catalogue.width))
+        def matrix(name: str) -> csr_array:
+            *parts, shape = (tensors[f"{name}.{part}"] for part in _SPARSE_PARTS)
+            return csr_array(tuple(parts), tuple(shape))
 
         return cls(
             catalogue,
@@ -92,8 +97,8 @@ class ItemModel:
             about["until"],
             about["buyers"],
             tensors["trend"],
-            matrix("neighbours", catalogue.width),
-            matrix("term_items", len(catalogue.terms)),
+            matrix("neighbours"),
+            Precedents(tensors["usual"], *map(matrix, _PRECEDENTS)),
             under("gres.", tensors),
             under("ranker.", tensors),
             dict(zip(map(bytes, tensors["product_digests"]), tensors["product_vectors"], strict=True)),

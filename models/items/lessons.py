@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from purveyor.models.items.catalogue import Catalogue, Floats, Rows, incidence
@@ -25,6 +26,7 @@ class Lessons:
     at: Rows
     wanted: csr_array  # (lessons, width)
     chance: Floats  # of being shown in an epoch
+    plainest: NDArray[np.bool_]  # its fresh products are told by name only, as each case is once
 
     @classmethod
     def of(cls, ledger: Ledger, cases: list[Case], catalogue: Catalogue, recipe: Recipe) -> "Lessons":
@@ -36,6 +38,7 @@ class Lessons:
             np.array([case.at for case in told]),
             incidence([case.ordered for case in told], catalogue.row, catalogue.width),
             np.array([chance for _, chance in shown], np.float32),
+            np.array([not any(case.history.products[each].tree.ingredients for each in case.fresh) for case in told]),
         )
 
 

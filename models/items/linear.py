@@ -58,8 +58,8 @@ def ease(rows: csr_array, penalty: float, keep: int) -> csr_array:
     return _strongest(weights, keep, active, active, (rows.shape[1], rows.shape[1]))
 
 
-def ridge(terms: csr_array, ordered: csr_array, penalty: float = 2) -> csr_array:
-    """(terms, width): what each term of a fresh product adds to the chance that an item is ordered."""
+def ridge(terms: csr_array, ordered: csr_array, usual: Floats, penalty: float = 1.5) -> csr_array:
+    """(terms, width): what each term adds to the `usual` chance that an item is ordered."""
     shape = terms.shape[1], ordered.shape[1]
     if not terms.nnz:
         return csr_array(shape, dtype=np.float32)
@@ -67,7 +67,8 @@ def ridge(terms: csr_array, ordered: csr_array, penalty: float = 2) -> csr_array
     terms = terms[:, used]
     gram = _gram(terms)
     gram[np.diag_indices_from(gram)] += penalty
-    weights = linalg.cho_solve(linalg.cho_factor(gram, overwrite_a=True), (terms.T @ ordered[:, active]).toarray())
+    targets = (terms.T @ ordered[:, active]).toarray() - np.outer(terms.sum(0), usual[active])
+    weights = linalg.cho_solve(linalg.cho_factor(gram, overwrite_a=True), targets)
     return _strongest(weights, TERM_ITEMS, used, active, shape)
 
 

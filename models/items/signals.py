@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from purveyor.models.items.catalogue import Floats, Rows, incidence
+from purveyor.models.items.catalogue import Floats, Rows, incidence, unit_rows
 from purveyor.models.items.context import Context
 from purveyor.models.items.habits import BUYER_SIGNALS, HABIT_SIGNALS
 from purveyor.models.items.item_model import ItemModel
@@ -18,7 +18,7 @@ TREND_SIGNALS = ("trend_days", "trend_weeks", "trend_months", "popularity")
 ORDER_SIGNALS = ("gres", "gres_lift", "ease", "category_taste")
 PRODUCT_SIGNALS = (
     *("has_fresh", "has_categories", "has_items", "fresh_item", "fresh_category", "standing_item", "standing_category"),
-    *("name_match", "ridge", "gres_in_category", "ridge_in_category"),
+    *("name_match", "ridge", "alike", "likeness", "chance", "gres_in_category", "chance_in_category"),
 )
 SIGNALS = (*ORDER_SIGNALS, *TREND_SIGNALS, *HABIT_SIGNALS, *BUYER_SIGNALS, *PRODUCT_SIGNALS)
 
@@ -42,7 +42,8 @@ class Signals:
             fresh = np.unique(context.fresh.indices)
             weights, trees = context.fresh[:, fresh], [trees[column] for column in fresh]
             self.name_match = np.minimum((weights.sign() @ catalogue.name_matches(trees)).toarray(), 1)
-            self.ridge = (weights @ catalogue.term_matrix(trees) @ model.term_items).toarray()
+            predicted = model.precedents.predict(catalogue, trees)
+            self.ridge, self.alike, self.likeness = (unit_rows(weights, norm=1) @ each for each in predicted)
 
     def _gres(self, buyers: Sequence[str], vectors: Floats | None) -> Floats:
         gres, context = self.model.gres, self.context
@@ -67,7 +68,7 @@ class Signals:
             score += 12 * self.ease
         if blended and self.context.products:
             needed = self.fresh_category[:, self.model.catalogue.category_of]
-            score += 6 * self.ridge + 3 * (self.name_match + needed) + np.float32(20) * self.fresh_item
+            score += 3 * (self.ridge + self.alike + self.name_match + needed) + np.float32(20) * self.fresh_item
             score += np.float32(3) * self.standing_item
         score[:, known:] = NEVER
         for spare, row in zip(self.context.strangers, score, strict=True):
@@ -113,6 +114,8 @@ class Signals:
         ]
         if self.context.products:
             ridge, has_fresh = self.ridge.take(cells), np.diff(self.context.fresh.indptr)[:, None] > 0
+            alike = self.alike.take(cells)
+            chance = np.maximum(ridge + alike, 0) / 2
             signals += [
                 has_fresh,
                 self.fresh_category.any(1, keepdims=True),
@@ -123,8 +126,11 @@ class Signals:
                 self.standing_category.take(groups),
                 self.name_match.take(cells),
                 np.arcsinh(30 * ridge),
+                np.arcsinh(30 * alike),
+                self.likeness[:, None],
+                chance,
                 _share(np.exp(gres) * filled, groups) * has_fresh,
-                _share(np.maximum(ridge, 0) * filled, groups),
+                _share(chance * filled, groups),
             ]
         stacked = np.zeros((len(SIGNALS), *columns.shape), np.float32)
         for layer, signal in zip(stacked, signals, strict=False):

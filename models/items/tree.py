@@ -36,9 +36,9 @@ class Tree(Struct, frozen=True, order=True, array_like=True, cache_hash=True):
         return branches
 
     def terms(self) -> list[str]:
-        """The name's words and pairs of words, and the categories."""
+        """The name's words and pairs of words."""
         named = words(self.name)
-        return [*named, *map(" ".join, pairwise(named)), *(f"/{category}" for category in self.branches())]
+        return [*named, *map(" ".join, pairwise(named))]
 
 
 def label(category: str | None) -> str:

@@ -57,7 +57,7 @@ class Forest:
         read = np.zeros((0, 0), np.float16)
         if walks:
             read = encode(variant.encoder, walks, level_positions=variant.level_positions, progress=progress)
-        terms = catalogue.term_matrix([tree.cut("name") for tree in trees])
+        terms = catalogue.term_matrix(trees)
         return cls(terms, read.astype(np.float32), *(np.array(part, np.intp) for part in (starts, nodes, parents)))
 
 
