@@ -66,7 +66,7 @@ def _open_cache() -> sqlite3.Connection:
 
 
 @cache
-def _load(encoder: str) -> tuple[Any, Any]:
+def load(encoder: str) -> tuple[Any, Any]:
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -89,7 +89,7 @@ def _load(encoder: str) -> tuple[Any, Any]:
 
 def _batches(encoder: str, walks: list[Nodes]) -> list[tuple[list[Nodes], list[list[int]], list[list[int]]]]:
     """Walks with their token ids and positions, in batches of one length, which need no padding."""
-    tokenizer, _ = _load(encoder)
+    tokenizer, _ = load(encoder)
     nodes = list({node: None for walk in walks for node in walk})
     texts = [SEPARATORS[level] + text for level, text in nodes]
     pieces = tokenizer(texts, add_special_tokens=False, truncation=True, max_length=LEVEL_WIDTH - 1)["input_ids"]
@@ -113,7 +113,7 @@ def _read(encoder: str, ids: list[list[int]], positions: list[list[int]] | None)
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    bert = _load(encoder)[1].to(device)
+    bert = load(encoder)[1].to(device)
     with torch.inference_mode():
         placed = None if positions is None else torch.tensor(positions, device=device)
         states = bert(input_ids=torch.tensor(ids, device=device), position_ids=placed).last_hidden_state

@@ -9,11 +9,9 @@ from numpy.typing import NDArray
 
 from purveyor.models import ranking_metrics
 from purveyor.models.items.history import DAY
-from purveyor.models.items.item_model import ItemModel
 from purveyor.models.items.ledger import Case, Ledger, order_times
 from purveyor.models.items.questions import Lists, Question
-from purveyor.models.items.recommender import Recommender
-from purveyor.models.items.scoring import answer, most_popular
+from purveyor.models.items.scoring import ranker_of
 from purveyor.models.kinds import NotEnoughData
 from purveyor.models.model_file import ModelFile
 from purveyor.schemas import topics
@@ -39,7 +37,7 @@ def split(tables: Tables, settings: Settings, since: datetime | None = None) -> 
             f"and there are {len(past)} and {len(recent)}."
         )
     # A product's ingredients can tell of the orders that follow it, so a model must not learn from the later ones.
-    is_later = (pl.col("listed_at").dt.epoch("s") >= at.filter(is_recent).min()).fill_null(False)
+    is_later = (pl.col("listed_at").dt.epoch("ms") >= at.filter(is_recent).min()).fill_null(False)
     return (
         {**tables, topics.ORDERS.name: past, topics.PRODUCTS.name: products.filter(~is_later)},
         {topics.ORDERS.name: recent, topics.PRODUCTS.name: products.filter(is_later)},
@@ -51,9 +49,7 @@ def judge(
 ) -> NDArray[np.float64]:
     """NDCG@10 for each buyer: the mean over the two lists, or that of `next_order` if the buyer tried nothing new."""
     cases = [case.cut("name") for case in recent_cases(past, recent, settings)]
-    recommender = Recommender(ItemModel.from_tensors(model.tensors)) if model else None
-    popular = [] if model else most_popular(Ledger.of(past))
-    lists = answer(recommender, [Question(case.buyer, case.history) for case in cases], popular)
+    lists = ranker_of(model, Ledger.of(past)).recommend([Question(case.buyer, case.history) for case in cases])
     if shuffled:
         cases = [cases[place] for place in np.random.default_rng(0).permutation(len(cases))]
     new, following = (ranking_metrics.ndcg(*found, 10) for found in outcomes(lists, cases, 10).values())

@@ -40,11 +40,11 @@ class Habits:
         newest = np.cumsum(count) - count
         oldest, entry = newest + count - 1, np.repeat(np.arange(len(count)), count)
 
-        # Each distinct (buyer, time) is an order. Times fit in 34 bits.
-        orders, order = np.unique(buyer[entry] << 34 | at, return_inverse=True)
-        order_count = np.bincount(orders >> 34, minlength=buyers)
+        # Each distinct (buyer, time) is an order. Times fit in 43 bits.
+        orders, order = np.unique(buyer[entry] << 43 | at, return_inverse=True)
+        order_count = np.bincount(orders >> 43, minlength=buyers)
         ends = np.cumsum(order_count)
-        last = np.append(0, orders & (2**34 - 1))[ends]
+        last = np.append(0, orders & (2**43 - 1))[ends]
         ago = ends[buyer[entry]] - 1 - order
         days = (last[buyer[entry]] - at) / DAY
         strength = np.bincount(entry, (1 + ago) ** -0.3 * (1 + days / 30) ** -0.3, len(count)).astype(np.float32)

@@ -4,47 +4,55 @@ So repeated, late and replayed messages, in any order, leave the same history.
 """
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from heapq import nlargest
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from purveyor.models.items.tree import Tree
 
 TIMES = 6  # kept for each item
 ITEMS = 10_000  # the most lately ordered
 PRODUCTS = 500  # the most lately written, removals included
-DAY = 86_400
+DAY = 86_400_000  # milliseconds, the unit of all times here
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Listing(Struct, frozen=True, order=True, array_like=True):
     """One version of a product. The greater of two is the one that holds."""
 
-    written: int  # milliseconds; 0 in a file, so that any message outranks it
+    written: int  # see `version_of`; about 0 in a file, so that any message outranks it
     removed: bool
-    listed_at: int = 0  # seconds; 0 if unknown
+    listed_at: int = 0  # 0 if unknown
     tree: Tree = Tree("")
 
 
 class History(Struct, frozen=True, array_like=True):
-    ordered: dict[str, tuple[int, ...]] = {}  # item id: times in seconds, newest first
+    ordered: dict[str, tuple[int, ...]] = {}  # item id: times, newest first
     products: dict[str, Listing] = {}
 
     @classmethod
     def of_order(cls, order: Mapping[str, Any]) -> "History":
         """Returns and empty lines are no sign of need."""
-        times = (seconds(order["ordered_at"]),)
+        times = (milliseconds(order["ordered_at"]),)
         return cls({line["item_id"]: times for line in order["lines"] if line["quantity"] > 0})
 
     @classmethod
     def of_product(cls, product: Mapping[str, Any], written: int) -> "History":
-        listing = Listing(written, False, seconds(product.get("listed_at")), Tree.of(product))
+        listing = Listing(written, False, milliseconds(product.get("listed_at")), Tree.of(product))
         return cls(products={product["product_id"]: listing})
 
     @classmethod
     def of_removal(cls, product_id: str, written: int) -> "History":
         return cls(products={product_id: Listing(written, True)})
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "History":
+        return msgpack.decode(stored, type=cls) if stored else cls()
+
+    def to_bytes(self) -> bytes:
+        return msgpack.encode(self)
 
     def merge(self, *others: "History") -> "History":
         ordered, products = self.ordered.copy(), self.products.copy()
@@ -66,5 +74,10 @@ class History(Struct, frozen=True, array_like=True):
         return sorted(offered, key=lambda listing: (listing.listed_at, listing.tree), reverse=True)
 
 
-def seconds(time: datetime | None) -> int:
-    return int(time.timestamp()) if time else 0
+def milliseconds(time: datetime | None) -> int:
+    return (time - _EPOCH) // timedelta(milliseconds=1) if time else 0
+
+
+def version_of(sent: int, offset: int) -> int:
+    """A record's time, with its offset to decide between those of one millisecond."""
+    return sent << 20 | offset % 2**20

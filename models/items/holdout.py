@@ -12,7 +12,7 @@ SHARE, MOST = 0.15, 4_000
 
 @dataclass(frozen=True)
 class Holdout:
-    until: int  # seconds: later orders are held out
+    until: int  # later orders are held out
     earlier_for: dict[str, int]  # buyers for whom it begins sooner
 
     @classmethod

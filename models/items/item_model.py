@@ -24,12 +24,14 @@ COMPANIONS = 4
 _PRECEDENTS = "term_items", "described", "ordered"
 _SPARSE_PARTS = "data", "indices", "indptr", "shape"
 
+StoredTree2vec = tuple[Catalogue, Variant, Mapping[str, Floats]]
+
 
 @dataclass(frozen=True)
 class ItemModel:
     catalogue: Catalogue
     variant: Variant
-    until: int  # seconds: the end of its data
+    until: int  # the end of its data
     buyers: list[str]
     trend: Floats  # (width, half-lives)
     neighbours: csr_array  # (width, width)
@@ -40,7 +42,11 @@ class ItemModel:
     histories: Mapping[str, bytes] = field(default_factory=dict)  # what it knows of each buyer, as MessagePack
 
     def history(self, buyer: str) -> History:
-        return msgspec.msgpack.decode(self.histories[buyer], type=History) if buyer in self.histories else History()
+        return History.from_bytes(self.histories.get(buyer, b""))
+
+    @property
+    def tree2vec(self) -> StoredTree2vec:
+        return self.catalogue, self.variant, _under("tree2vec.", self.gres)
 
     @cached_property
     def buyer_row(self) -> dict[str, int]:
@@ -99,14 +105,14 @@ class ItemModel:
             tensors["trend"],
             matrix("neighbours"),
             Precedents(tensors["usual"], *map(matrix, _PRECEDENTS)),
-            under("gres.", tensors),
-            under("ranker.", tensors),
+            _under("gres.", tensors),
+            _under("ranker.", tensors),
             dict(zip(map(bytes, tensors["product_digests"]), tensors["product_vectors"], strict=True)),
             msgspec.msgpack.decode(tensors["histories"].data),
         )
 
 
-def under(prefix: str, tensors: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+def _under(prefix: str, tensors: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 

@@ -1,6 +1,6 @@
 """The tables as each buyer's orders in time, and the cases that they give: what was known, and what came next."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -8,7 +8,7 @@ from itertools import takewhile
 import polars as pl
 from msgspec import structs
 
-from purveyor.models.items.history import History
+from purveyor.models.items.history import History, version_of
 from purveyor.models.items.tree import Depth
 from purveyor.schemas import topics
 from purveyor.schemas.tables import RECEIVED_AT, Tables, table_of
@@ -21,7 +21,7 @@ class Basket:
     """All that a buyer ordered at one time."""
 
     buyer: str
-    at: int  # seconds
+    at: int
     items: list[str]
 
     def history(self) -> History:
@@ -46,8 +46,8 @@ class Case:
 
 
 def order_times(orders: pl.DataFrame) -> pl.Series:
-    """Seconds. Orders with no time come before all others, in the order of their rows."""
-    return orders.select(pl.col("ordered_at").dt.epoch("s").fill_null(pl.int_range(1, pl.len() + 1))).to_series()
+    """Milliseconds. Orders with no time come before all others, in the order of their rows."""
+    return orders.select(pl.col("ordered_at").dt.epoch("ms").fill_null(pl.int_range(1, pl.len() + 1))).to_series()
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Ledger:
 
     @classmethod
     def of(cls, tables: Tables, written: int = 0) -> "Ledger":
-        """`written` is the version of products that have no time of receipt."""
+        """`written` stands in for the time of receipt of products that have none."""
         orders, products = table_of(topics.ORDERS, tables), table_of(topics.PRODUCTS, tables)
         baskets = (
             orders.select("buyer_id", "lines", at=order_times(orders))
@@ -73,7 +73,9 @@ class Ledger:
         latest = latest.unique(["buyer_id", "product_id"], keep="last", maintain_order=True)
         listed: dict[str, list[History]] = {buyer: [] for buyer in orders["buyer_id"].unique(maintain_order=True)}
         for product in latest.iter_rows(named=True):
-            listed.setdefault(product["buyer_id"], []).append(History.of_product(product, product["written"]))
+            listed.setdefault(product["buyer_id"], []).append(
+                History.of_product(product, version_of(product["written"], 0))
+            )
         menus = {buyer: History().merge(*listed[buyer]) for buyer in sorted(listed)}
         return cls([Basket(*row) for row in baskets.iter_rows()], menus)
 
@@ -83,12 +85,16 @@ class Ledger:
             grouped[basket.buyer].append(basket)
         return grouped
 
+    def buyer_counts(self) -> Counter[str]:
+        """How many buyers have ordered each item."""
+        return Counter(item for _, item in {(basket.buyer, item) for basket in self.baskets for item in basket.items})
+
     def histories(self) -> dict[str, History]:
         grouped = self.by_buyer()
         return {buyer: menu.merge(*map(Basket.history, grouped[buyer])) for buyer, menu in self.menus.items()}
 
     def cases(self, horizon: float, since: int = 0) -> list[Case]:
-        """A case for each basket from `since` on, oldest first. `horizon` is in seconds."""
+        """A case for each basket from `since` on, oldest first."""
         cases = []
         for baskets in self.by_buyer().values():
             first = max(sum(basket.at < since for basket in baskets), len(baskets) - CASES_PER_BUYER)

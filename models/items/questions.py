@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from purveyor.models.items.history import History
 
 DEFAULT_K = 10
+PLAIN_RULE = "popular-and-repeats"
 Entry = dict[str, Any]  # a RecommendedItem
 
 
@@ -23,7 +24,7 @@ class Lists(NamedTuple):
         return {
             "id": answer_id,
             "model_version": version,
-            "basis": "model" if version else "popular-and-repeats",
+            "basis": "model" if version else PLAIN_RULE,
             "buyer_id": buyer,
             "new_items": self.new_items,
             "next_order": self.next_order,

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from purveyor.models.items.catalogue import Floats, Rows
 from purveyor.models.items.context import Context, Product
 from purveyor.models.items.history import History
-from purveyor.models.items.item_model import ItemModel, digest, under
+from purveyor.models.items.item_model import ItemModel, digest
 from purveyor.models.items.questions import Lists, Question
 from purveyor.models.items.reasons import explain
 from purveyor.models.items.signals import CANDIDATES, NEVER, SIGNALS, Signals
 from purveyor.models.items.towers import ranker
 
 T = TypeVar("T")
-Embed = Callable[[list[Product]], NDArray[np.float16]]
+Embed = Callable[[list[Product]], NDArray[np.float16] | None]  # None if it cannot, for now
 
 CELLS = 2**19  # buyers times items, in one pass
 REMEMBERED = 50_000  # vectors of products that the model does not carry
@@ -61,9 +61,11 @@ class Recommender:
         if len(self._vectors) > REMEMBERED:
             self._vectors.clear()
         carried, keyed = self.model.products, {digest(product): product for product in products}
-        if missing := [key for key in keyed if key not in carried and key not in self._vectors]:
-            self._vectors.update(zip(missing, self._embed([keyed[key] for key in missing]), strict=True))
-        return np.array([carried[key] if key in carried else self._vectors[key] for key in keyed], np.float32)
+        missing = [key for key in keyed if key not in carried and key not in self._vectors]
+        if missing and (vectors := self._embed([keyed[key] for key in missing])) is not None:
+            self._vectors.update(zip(missing, vectors, strict=True))
+        unread = np.zeros(self.model.gres["offered"].shape[1], np.float16)
+        return np.array([carried.get(key, self._vectors.get(key, unread)) for key in keyed], np.float32)
 
     def _rank(self, signals: Signals, asked: list[Question], count: int, barred: NDArray[np.bool_]) -> list[Lists]:
         columns, filled = signals.candidates(count, barred, blended=bool(self.model.ranker))
@@ -91,4 +93,4 @@ def _best(logits: Floats, k: int) -> tuple[Rows, Floats]:
 def _embed_here(model: ItemModel, products: list[Product]) -> NDArray[np.float16]:
     from purveyor.models.items.tree2vec import embed
 
-    return embed(model.catalogue, model.variant, under("tree2vec.", model.gres), products)
+    return embed(model.tree2vec, products)

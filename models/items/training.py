@@ -5,7 +5,6 @@ Then the signals learn those latest orders too, and the blend keeps its weights.
 
 from dataclasses import replace
 
-import msgspec
 import numpy as np
 import torch
 
@@ -84,7 +83,7 @@ class Training:
         histories = self.ledger.histories()
         served = {each: None for history in histories.values() for each in products_of(history, self.variant.recipe)}
         model = self._with_gres(self._linear(self.nothing), fitting, list(served))
-        packed = {buyer: msgspec.msgpack.encode(history) for buyer, history in histories.items()}
+        packed = {buyer: history.to_bytes() for buyer, history in histories.items()}
         return replace(model, ranker=ranker, histories=packed)
 
     def without_gres(self) -> ItemModel:

@@ -1,6 +1,7 @@
 """Domain B: Tree2vec, which joins a directed GCN over a product's tree with BERT's reading of it."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +9,17 @@ import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from torch import Tensor, nn
-from torch_geometric.nn import GCNConv
 
 from purveyor.models.items.catalogue import Catalogue, Floats, Rows
 from purveyor.models.items.context import Product
 from purveyor.models.items.encoder import encode
+from purveyor.models.items.item_model import StoredTree2vec
 from purveyor.models.items.variant import Variant
 from purveyor.models.kinds import Progress, silent
 from purveyor.schemas.errors import UserError
+
+with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of its own use of torch.jit
+    from torch_geometric.nn import GCNConv
 
 GCN_WIDTH = 64
 
@@ -114,10 +118,9 @@ class Tree2vec(nn.Module):
         return np.concatenate([self.products(forest, part).cpu().numpy() for part in parts]).astype(np.float16)
 
 
-def embed(
-    catalogue: Catalogue, variant: Variant, weights: Mapping[str, Floats], products: Sequence[Product]
-) -> NDArray[np.float16]:
+def embed(stored: StoredTree2vec, products: Sequence[Product]) -> NDArray[np.float16]:
     """Run a stored Tree2vec on products that it has not seen."""
+    catalogue, variant, weights = stored
     width, joined = weights["join_product.weight"].shape
     forest = Forest.of(products, catalogue, variant)
     if forest.read.shape[1] != joined - 2 * GCN_WIDTH:

@@ -4,7 +4,8 @@ from typing import Any
 
 from purveyor.streams.agents.backorder import Backorder
 from purveyor.streams.agents.checks import Checks
+from purveyor.streams.agents.items import Items
 from purveyor.streams.agents.suppliers import Suppliers
 from purveyor.streams.job import Job
 
-JOBS: tuple[type[Job[Any]], ...] = (Suppliers, Backorder, Checks)
+JOBS: tuple[type[Job[Any]], ...] = (Suppliers, Items, Backorder, Checks)

@@ -1,0 +1,136 @@
+"""Item recommendations: merge each order or product into its buyer's history, and answer from that."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from purveyor.models.items.history import History, milliseconds, version_of
+from purveyor.models.items.plain_rule import Popularity
+from purveyor.models.items.questions import DEFAULT_K, PLAIN_RULE, Question
+from purveyor.models.model_file import ModelFile
+from purveyor.schemas.tables import RECEIVED_AT
+from purveyor.schemas.topics import ORDERS, PRODUCTS, RECOMMENDATIONS, message_id
+from purveyor.streams.batch import Batch, Received, time_of
+from purveyor.streams.buyer_state import AT_ONCE, BuyerState, Change
+from purveyor.streams.consumer import Record
+from purveyor.streams.encoder_process import EncoderProcess
+from purveyor.streams.job import Context, Job, Recall, Reply
+from purveyor.streams.publisher import as_event
+
+if TYPE_CHECKING:
+    from purveyor.models.items.recommender import Recommender
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    """What one message tells of a buyer."""
+
+    buyer: str
+    told: History
+    record: Record
+    k: int
+    answer_id: str | None  # None for history
+
+
+class Items(Job[list[News]]):
+    name = "items"
+    topics = remembers = (ORDERS, PRODUCTS)
+    answers_on = RECOMMENDATIONS
+    batch_size = 256
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._model = context.serving.serve(self.name, self._load)
+        self._state = BuyerState(context.settings, self.ledger)
+        self._encoder = EncoderProcess()
+        self._catalogue_changes = context.items.changes()
+        self._removed: set[str] = set()  # touched only on the job's thread
+
+    async def start(self) -> None:
+        await self._model.ready.wait()
+        await self.context.items.ready.wait()
+
+    def prepare(self, batch: Batch) -> list[News]:
+        return [_news(batch, one) for one in batch.messages() if one.message or batch.topic is PRODUCTS]
+
+    async def answer(self, batch: Batch, work: list[News]) -> Reply:
+        model = self._model.current
+        stored = await self._state.read(batch, {news.buyer: None for news in work})
+        popularity = Popularity({} if model else await self._state.popular(batch))
+        return await self.compute(self._reply, batch, work, stored, model, popularity)
+
+    async def restore(self, recall: Recall) -> None:
+        for topic in self.remembers:
+            async for table in recall(topic):
+                for part in table.iter_slices(AT_ONCE):
+                    await self._state.merge(None, await self.compute(_recalled, part.to_dicts()))
+
+    def _load(self, file: ModelFile | None) -> "tuple[Recommender, str] | None":
+        if file is None:
+            return None
+        from purveyor.models.items.item_model import ItemModel
+        from purveyor.models.items.recommender import Recommender
+
+        model = ItemModel.from_tensors(file.tensors)
+        recommender = Recommender(model, self._encoder.serving(model))
+        # A trial builds the model's indexes off the job's thread, and refuses a model that cannot answer.
+        recommender.recommend([Question("", History())])
+        return recommender, file.card.version
+
+    def _reply(
+        self,
+        batch: Batch,
+        work: list[News],
+        read: dict[str, bytes],
+        model: "tuple[Recommender, str] | None",
+        popularity: Popularity,
+    ) -> Reply:
+        """Each message is answered from the stored state and the messages before it, however the batches fall."""
+        for item, entry in self._catalogue_changes().items():
+            (self._removed.discard if entry else self._removed.add)(item)
+        recommender, version = model or (None, None)
+        stored = {buyer: History.from_bytes(value) for buyer, value in read.items()}
+        merged, questions, lists = stored.copy(), [], []
+        for news in work:
+            if not recommender:
+                popularity.count(news.told.ordered.keys() - merged[news.buyer].ordered.keys())
+            history = merged[news.buyer] = merged[news.buyer].merge(news.told)
+            if news.answer_id and recommender:
+                questions.append(Question(news.buyer, recommender.model.history(news.buyer).merge(history), news.k))
+            elif news.answer_id:
+                lists += popularity.recommend([Question(news.buyer, history, news.k)], self._removed)
+        if recommender:
+            lists = recommender.recommend(questions, self._removed)
+        outputs = [
+            as_event(RECOMMENDATIONS, answer.as_answer(news.answer_id or "", news.buyer, version), news.record)
+            for news, answer in zip((news for news in work if news.answer_id), lists, strict=True)
+        ]
+        changes = [
+            Change.of(buyer, read[buyer], stored[buyer], new) for buyer, new in merged.items() if new != stored[buyer]
+        ]
+        return Reply(outputs, partial(self._state.write, batch, changes), "model" if model else PLAIN_RULE)
+
+
+def _news(batch: Batch, one: Received[Any]) -> News:
+    record, fields = one.record, one.message.model_dump() if one.message else one.key
+    told = _told(fields, not one.message, milliseconds(time_of(record)), record.offset)
+    # The same bytes can be news twice: an undated order with no id, or a product that is listed again.
+    repeatable = batch.topic is PRODUCTS or not (one.dated or fields["order_id"])
+    answer_id = message_id(batch.topic.name, record.value or record.key, record.timestamp if repeatable else None)
+    return News(one.key["buyer_id"], told, record, fields.get("k") or DEFAULT_K, None if one.history else answer_id)
+
+
+def _told(fields: Mapping[str, Any], deleted: bool, sent: int, offset: int) -> History:
+    if "product_id" not in fields:
+        return History() if deleted else History.of_order(fields)
+    written = version_of(sent, offset)
+    return History.of_removal(fields["product_id"], written) if deleted else History.of_product(fields, written)
+
+
+def _recalled(rows: list[dict[str, Any]]) -> dict[str, History]:
+    told = defaultdict(list)
+    for row in rows:
+        told[row["buyer_id"]].append(_told(row, row["deleted"], milliseconds(row[RECEIVED_AT]), row["offset"]))
+    return {buyer: History().merge(*parts) for buyer, parts in told.items()}
