@@ -18,11 +18,11 @@ from purveyor.models.model_file import Card, ModelFile, Recipe
 from purveyor.schemas.federation import Plan, Reason
 from purveyor.schemas.settings import Settings
 
-HIDDEN = (64, 32)
+HIDDEN = (96, 48)
 ROUNDS = 150
 RATE = 0.02
 MOMENTUM = 0.8
-DECAY = 0.8
+DECAY = 1.0  # with 1,500 rows of the rarer outcome; it grows as they get fewer
 BATCH = 4000  # rows drawn in a round, by all parties together
 FEWEST = 20  # training rows of each outcome
 
@@ -96,7 +96,7 @@ class Coordinator:
         """Set the encoding and the first weights from [outcomes, NAMES, GRID] counts."""
         negatives, positives = totals = histograms[:, AT["national_inv"]].sum(
             axis=1
-        )  # the one column that all rows have
+        )  
         if totals.min() < FEWEST:
             raise NotEnoughData(
                 f"Training needs {FEWEST} snapshots that went on backorder and {FEWEST} that did not, besides those held"
@@ -114,14 +114,14 @@ class Coordinator:
         errors = 1.6 * POSITIVE_WEIGHT * totals.min() + EASY * totals.sum()  # about what the rows' errors add up to
         sampling = np.array([max(BATCH, min(2 * positives, 4 * BATCH)) / errors], np.float32)
         self.public = vars(encoding) | {"sizes": sizes, "weights": weights, "sampling": sampling}
-        self.private = {"moments": np.zeros((2, len(weights)), np.float32), "positives": np.array([totals.min()])}
+        self.private = {"moments": np.zeros((2, len(weights)), np.float32), "rarer": np.array([totals.min()])}
 
     def _descend(self, gradient: Floats) -> None:
         """One step: Muon for the hidden matrices, and Adam for the biases and the last layer."""
         weights, moments, sizes = self.public["weights"].copy(), self.private["moments"], self.public["sizes"]
         step = adam(gradient, moments, self.round, (MOMENTUM, 0.95))
         ahead = MOMENTUM * moments[0] + (1 - MOMENTUM) * gradient
-        decay = DECAY
+        decay = DECAY * float(1500 / self.private["rarer"][0]) ** 0.25
         for depth, ((matrix, _), (change, _), (momentum, _)) in enumerate(
             zip(*(perceptron.layers(vector, sizes) for vector in (weights, step, ahead)), strict=True)
         ):

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from purveyor.models.backorder.features import GRID, features
 from purveyor.models.backorder.snapshots import COLUMNS, Floats
 
-PIECES = 8  # of a feature, at most
+QUANTILES = np.array([0.002, 0.05, 0.3, 0.7, 0.95, 0.998])  # where a feature's knots are; equal ones merge
 KNOWN = (-41.0, -40.0)  # a piece below every value, as the log of the lowest amount allowed is -35
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """Input i rises by 1, from `-centre[i]`, as feature `source[i]` goes from `low[i]` to `high[i]`.
+    """Input i rises by `gain[i]`, from `-centre[i]`, as feature `source[i]` goes from `low[i]` to `high[i]`.
 
     An unknown value counts as `low`. A further piece for each column, KNOWN, tells the two apart.
     """
@@ -25,6 +25,7 @@ class Encoding:
     source: NDArray[np.int64]
     low: Floats
     high: Floats
+    gain: Floats
     centre: Floats
     raw: NDArray[np.bool_]  # one flag: the pieces are of the columns as they are, as in the paper's recipe
 
@@ -34,11 +35,13 @@ class Encoding:
         pieces = []
         for source in np.flatnonzero(shares.sum(axis=1) > 0):
             running = np.cumsum(shares[source])
-            knots = np.unique(GRID[np.searchsorted(running, running[-1] * np.linspace(0.002, 0.998, PIECES + 1))])
-            spans = [KNOWN] * bool(source < len(COLUMNS)) + list(pairwise(knots))
-            pieces += [(source, a, b, shares[source] @ np.clip((GRID - a) / (b - a), 0, 1)) for a, b in spans]
-        source, low, high, centre = np.array(pieces, np.float32).T.copy()
-        return cls(source.astype(np.int64), low, high, centre, np.array([False]))
+            knots = np.unique(GRID[np.searchsorted(running, running[-1] * QUANTILES)])
+            # Weight decay would favour features with many pieces over a flag, which has one.
+            spans = [(a, b, (8 / (len(knots) - 1)) ** 0.5) for a, b in pairwise(knots)]
+            for a, b, gain in [(*KNOWN, 1)] * bool(source < len(COLUMNS)) + spans:
+                pieces.append((source, a, b, gain, gain * shares[source] @ np.clip((GRID - a) / (b - a), 0, 1)))
+        source, low, high, gain, centre = np.array(pieces, np.float32).T.copy()
+        return cls(source.astype(np.int64), low, high, gain, centre, np.array([False]))
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, NDArray[Any]]) -> Self:
@@ -60,5 +63,6 @@ class Encoding:
         inputs *= 1 / (self.high - self.low)[:, None]
         np.fmax(inputs, 0, out=inputs)
         np.minimum(inputs, 1, out=inputs)
+        inputs *= self.gain[:, None]
         inputs -= self.centre[:, None]
         return inputs

@@ -28,7 +28,7 @@ class Network:
         # The encoding's scaling and the calibration are linear, so they fold into the first and last layers.
         matrix, bias = layers[0]
         bias -= matrix @ encoding.centre
-        matrix /= encoding.high - encoding.low
+        matrix *= encoding.gain / (encoding.high - encoding.low)
         bias -= matrix @ encoding.low
         slope, intercept = tensors.get("calibration", (1, 0))
         layers[-1] = layers[-1][0] * slope, layers[-1][1] * slope + intercept

@@ -28,7 +28,7 @@ def min_max(shares: Floats) -> Encoding:
     ends = np.sign(logs) * np.expm1(np.abs(logs))
     ends[np.isin(source, (AT["perf_6_month_avg"], AT["perf_12_month_avg"]))] = 0, 1
     low, high = ends.T.astype(np.float32, order="C")
-    return Encoding(source, low, high, np.zeros_like(low), np.array([True]))
+    return Encoding(source, low, high, np.ones_like(low), np.zeros_like(low), np.array([True]))
 
 
 def resample(encoding: Encoding, x: Floats, y: NDArray[np.bool_]) -> Resampled:
