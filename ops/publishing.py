@@ -25,9 +25,11 @@ def encoded(topic: Topic[Message], batch: pl.DataFrame, bad_row: Callable[[BadRo
         return []
     filled = batch.select(name for name in tables.schema(topic.message) if batch[name].null_count() < len(batch))
     texts = filled.select(pl.struct(pl.all()).struct.json_encode()).to_series()
-    if any(column.has_nulls() or column.dtype.is_nested() for column in filled):
-        # Inside a JSON string every quotation mark has a backslash before it, so these match only fields.
+    # Inside a JSON string every quotation mark has a backslash before it, so these patterns match only fields.
+    if any(dtype.is_nested() for dtype in filled.dtypes):
         texts = texts.str.replace_all(r',"[a-z0-9_]+":null', "").str.replace_all(r'\{"[a-z0-9_]+":null,?', "{")
+    elif nulls := [f',"{column.name}":null' for column in filled if column.has_nulls()]:
+        texts = texts.str.replace_many(nulls, [""])
     sizes = texts.str.len_bytes()
     for at in (sizes > limits.MESSAGE_BYTES).arg_true():
         reason = f"the message would have {sizes[at]:,} bytes, and the limit is {limits.MESSAGE_BYTES:,}"

@@ -73,9 +73,9 @@ def _type(schema: Document) -> str:
         return ", ".join(f"`{choice}`" for choice in schema.get("enum") or [schema["const"]])
     if schema.get("type") == "array":
         return f"list of {_type(schema['items'])}" if "items" in schema else "pair"
-    kind = schema.get("type", "any")
+    kind: str = schema.get("type", "any")
     bounds = [f"{sign} {schema[bound]:,}" for bound, sign in _BOUNDS.items() if abs(schema.get(bound, 1e99)) < 1e15]
-    return ", ".join([_FORMATS.get(schema.get("format", "")) or _TYPES.get(kind, kind), *bounds])
+    return ", ".join([_FORMATS.get(schema.get("format", ""), _TYPES.get(kind, kind)), *bounds])
 
 
 def _fields(schema: Document) -> str:

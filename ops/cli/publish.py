@@ -39,6 +39,9 @@ def publish(
     from purveyor.schemas.files.reading import files_by_topic, read_batches
 
     if not dry_run:
+        from purveyor.streams import logs
+
+        logs.configure(settings.log_level)
         settings = connected(settings, redis=False)
     target = topics.find(settings.topic_named(topic), topics.INPUTS)
     paths = files_by_topic(reader.on_disk(files), [target]).get(target)

@@ -15,7 +15,7 @@ from purveyor.schemas.tables import TIME
 
 # "NA" and "none" may well be a region or a name, so they are missing only where a text cannot stand.
 _NO_TEXT = ["", "NULL", "\\N", "#N/A"]
-_NO_VALUE = ["", "null", "\\n", "#n/a", "n/a", "na", "n.a.", "nan", "nat", "none", "-", "--", "\u2013", "\u2014", "?"]
+_NO_VALUE = {"", "null", "\\n", "#n/a", "n/a", "na", "n.a.", "nan", "nat", "none", "-", "--", "\u2013", "\u2014", "?"}
 _UNTIDY = r"^[\s=']|\s$|[^\n -~]|^(?:NULL|\\N|#N/A)?$"
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
 _YES_NO = dict.fromkeys(("1.0", "ja", "oui", "si", "sí", "sì", "sim", "wahr", "vrai", "verdadero", "vero"), "yes")
@@ -28,7 +28,7 @@ def tidied(cells: pl.Series, sheet: Sheet) -> pl.Series:
     """Without the padding and the spreadsheet's guards (="007", '007) that are no part of a value."""
     if not sheet.typed_by_hand or cells.dtype != pl.String:
         return cells
-    distinct = cells.drop_nulls().unique()
+    distinct = cells.unique()
     untidy = distinct.filter(distinct.str.contains(_UNTIDY))
     if untidy.is_empty():
         return cells
@@ -41,12 +41,6 @@ def tidied(cells: pl.Series, sheet: Sheet) -> pl.Series:
         .str.replace(r"""^="(.*)"$|^'([\d=+@-].*)$""", "$1$2")
     )
     return cells.replace(untidy, blanked(tidy, tidy.is_in(_NO_TEXT)))
-
-
-def whole_numbers(cells: pl.Series) -> pl.Series | None:
-    """The commonest column of all, which needs no further look."""
-    whole = cells.cast(pl.Int64, strict=False) if cells.dtype == pl.String else None
-    return whole.cast(pl.Float64) if whole is not None and whole.null_count() == cells.null_count() else None
 
 
 def blanked(cells: pl.Series, where: pl.Series) -> pl.Series:
@@ -64,15 +58,12 @@ class CellReader:
     def read(self, cells: pl.Series) -> tuple[pl.Series, dict[int, ValueError]]:
         """The values, and the error of each row that has one."""
         dtype = self.field.dtype
-        if dtype != pl.String and cells.dtype == pl.String:
-            distinct = cells.unique()
-            empty = distinct.filter(distinct.str.strip_chars().str.to_lowercase().is_in(_NO_VALUE))
-            cells = blanked(cells, cells.is_in(empty.implode())) if len(empty) else cells
         if not dtype.is_numeric():
             values, errors = self._each(cells)
             return values, _by_row(cells, errors)
         numbers, errors = self.notation.numbers(cells, self.sheet.point) if cells.dtype == pl.String else (cells, {})
-        numbers = numbers * self.factor
+        errors = {text: error for text, error in errors.items() if not self._is_unknown(text)}
+        numbers = numbers if self.factor == 1 else numbers * self.factor
         distinct_numbers = numbers.drop_nulls().unique().to_list()
         _, reasons = self.field.check(distinct_numbers)
         refused = {
@@ -96,18 +87,24 @@ class CellReader:
                     errors[text] = error
         values, reasons = self.field.check(parsed)
         for at, reason in reasons.items():
-            errors.setdefault(texts[at], ValueError(f"{reason} (got {texts[at][:60].lstrip(STRUCTURED)!r})"))
+            if not self._is_unknown(texts[at]):
+                errors.setdefault(texts[at], ValueError(f"{reason} (got {texts[at][:60].lstrip(STRUCTURED)!r})"))
         if self.field.dtype == pl.String and not changes:
             return cells, errors
-        if self.field.dtype.is_nested():
-            as_json = self.field.rule.dump_json(values, warnings=False).decode()
-            typed = pl.Series([as_json]).str.json_decode(pl.List(self.field.dtype))[0]
-        else:
+        if not self.field.dtype.is_nested():
             typed = pl.Series(values, dtype=self.field.dtype)
+            return cells.replace_strict(distinct, typed, default=None, return_dtype=typed.dtype), errors
+        as_json = self.field.rule.dump_json(values, warnings=False).decode()
+        typed = pl.Series([as_json]).str.json_decode(pl.List(self.field.dtype))[0]
         positions = cells.replace_strict(distinct, pl.int_range(len(distinct), eager=True), default=None)
         return typed.gather(positions.cast(pl.UInt32)), errors
 
+    def _is_unknown(self, text: str) -> bool:
+        return text.strip().lower() in _NO_VALUE and self.field.dtype != pl.String
+
     def _parsed(self, text: str, parse: Callable[[str], object]) -> object:
+        if self._is_unknown(text):
+            return None
         value = from_json(text[1:]) if text.startswith(STRUCTURED) else parse(text)
         if not isinstance(value, list):
             return value

@@ -11,7 +11,7 @@ import polars as pl
 from purveyor.schemas import tables
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.files import parts
-from purveyor.schemas.files.cells import CellReader, blanked, tidied, whole_numbers
+from purveyor.schemas.files.cells import CellReader, blanked, tidied
 from purveyor.schemas.files.fields import PARTS, RowField, row_fields, stand_in
 from purveyor.schemas.files.notation import Notation
 from purveyor.schemas.files.sheets import STRUCTURED, Records, Sheet, folded
@@ -85,12 +85,13 @@ class Conversion:
             for column in (column for name in mapped for column in self.columns_of(name)):
                 sheet = sheet.spread(column)
         wanted = self._wanted_rows(sheet)
+        unwanted = ~wanted
         columns = {parts.ROW: pl.Series(sheet.rows, dtype=pl.Int64)}
         problems: dict[int, tuple[str, ValueError]] = {}
         for name, field in self.fields.items():
-            if (cells := self._cells(sheet, name)) is not None:
+            if (cells := self._cells(sheet, name, notation)) is not None:
                 reader = CellReader(name, field, notation, sheet, self._factor(name))
-                columns[name], errors = reader.read(blanked(cells, ~wanted))
+                columns[name], errors = reader.read(blanked(cells, unwanted))
                 problems = {at: (name, error) for at, error in errors.items()} | problems
         given = list(columns)[1:]
         extra = [name for name in self.keep if name not in self.fields]
@@ -108,7 +109,7 @@ class Conversion:
                 problems = dict.fromkeys((rows[name].is_null() & wanted).arg_true(), missing) | problems
         good = wanted.clone().scatter(sorted(problems), False) if problems else wanted
         kept = dict.fromkeys([*tables.schema(self.topic.message), *self.keep, parts.ROW])
-        return Converted(sheet, rows.select(list(kept)).filter(good), problems, int((~wanted).sum()), given)
+        return Converted(sheet, rows.select(list(kept)).filter(good), problems, int(unwanted.sum()), given)
 
     def _factor(self, name: str) -> float:
         return self.mapping.multiply.get(name, 1) * (_WEEKS[self.mapping.lead_time_unit] if name == "lead_time" else 1)
@@ -126,25 +127,30 @@ class Conversion:
             wanted &= among(column, values)
         return wanted
 
-    def _column(self, sheet: Sheet, name: str, as_number: bool = False, raw: bool = False) -> pl.Series | None:
-        cells = _repeated(self.file_name, sheet) if name == FILE_NAME else sheet.column(name, as_number)
+    def _column(self, sheet: Sheet, name: str, numbers: Notation | None = None, raw: bool = False) -> pl.Series | None:
+        """Tidy text or, given the notation of its numbers, perhaps floats. `raw` keeps the cells that mean unknown."""
+        cells = _repeated(self.file_name, sheet) if name == FILE_NAME else sheet.column(name, numbers is not None)
         if cells is None:
             return None
-        numbers = whole_numbers(cells) if as_number else None
-        cells = tidied(cells, sheet) if numbers is None else numbers
+        plain = numbers.plain_numbers(cells) if numbers else None
+        cells = tidied(cells, sheet) if plain is None else plain
         if self.mapping.missing and not raw:
-            missing = pl.Series(self.mapping.missing).cast(cells.dtype, strict=False).drop_nulls()
-            cells = blanked(cells, _bare(cells).is_in(missing.implode()))
+            missing = pl.Series(self.mapping.missing)
+            unknown = _bare(cells).is_in(missing.cast(cells.dtype, strict=False).implode())
+            if numbers:  # -99 is also -99.0
+                as_floats = missing.cast(pl.Float64, strict=False).implode()
+                unknown |= cells.cast(pl.Float64, strict=False).is_in(as_floats)
+            cells = blanked(cells, unknown)
         return cells
 
-    def _cells(self, sheet: Sheet, name: str) -> pl.Series | None:
+    def _cells(self, sheet: Sheet, name: str, notation: Notation | None = None) -> pl.Series | None:
         if name in self.mapping.constants:
             constant = _repeated(self.mapping.constants[name], sheet)
             plain = constant.cast(pl.Float64, strict=False)
             return plain if self.fields[name].dtype.is_numeric() and not plain.has_nulls() else constant
         sources, values = self.mapping.columns.get(name, [name]), self.mapping.values.get(name)
-        as_number = self.fields[name].dtype.is_numeric() and len(sources) == 1 and not values
-        found = [cells for source in sources if (cells := self._source(sheet, source, as_number)) is not None]
+        numbers = notation if self.fields[name].dtype.is_numeric() and len(sources) == 1 and not values else None
+        found = [cells for source in sources if (cells := self._source(sheet, source, numbers)) is not None]
         if not found:
             return None
         cells = found[0]
@@ -161,10 +167,10 @@ class Conversion:
             cells = _comparable(cells).replace_strict(swaps, default=unlisted, return_dtype=pl.String)
         return cells
 
-    def _source(self, sheet: Sheet, source: str, as_number: bool) -> pl.Series | None:
+    def _source(self, sheet: Sheet, source: str, numbers: Notation | None) -> pl.Series | None:
         pieces = _PLACEHOLDER.split(source)  # text, column, text, ...
         if len(pieces) == 1:
-            return self._column(sheet, source, as_number)
+            return self._column(sheet, source, numbers)
         cells = _repeated(pieces[0], sheet)
         for column, text in zip(pieces[1::2], pieces[2::2], strict=True):
             if (part := self._column(sheet, column)) is None:

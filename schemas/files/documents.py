@@ -75,10 +75,11 @@ def document(reopen: Callable[[], IO[str]], wanted: set[str]) -> Iterator[Entry]
 
 
 def _records_prefix(events: Iterator[tuple[str, str, Any]], wanted: set[str]) -> str:
+    own_fields = wanted - {"value"} | {"ocid"}  # OData wraps its records in `value`
     for prefix, event, value in islice(events, 100_000):
         if event == "start_array" and prefix in ("", "releases", "records"):
             return f"{prefix}.item".lstrip(".")
-        if event == "map_key" and not prefix and folded(value) in wanted | {"ocid"}:
+        if event == "map_key" and not prefix and folded(value) in own_fields:
             break
         if event == "start_map" and prefix.endswith(".item") and not prefix.startswith("packages"):
             return prefix
@@ -95,7 +96,7 @@ def record_sheets(entries: Iterable[Entry]) -> Iterator[Records]:
             rows.append(number)
             records.append(value)
         elif isinstance(value, ValueError):
-            unreadable.append((number, *value.args))
+            unreadable.append((number, value.args[0], value.args[1]))
         else:
             unreadable.append((number, "is not a JSON object", json.dumps(value, ensure_ascii=False)))
         characters += size

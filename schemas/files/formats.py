@@ -72,10 +72,12 @@ def _within_limit(size: int) -> None:
 
 
 def _encoding(stream: IO[bytes]) -> str:
+    blocks = islice(iter(partial(stream.read, _SAMPLE_BYTES), b""), _SAMPLES)
+    sample = next((block for block in blocks if not block.isascii() or b"\0" in block), None)
+    if sample is None:
+        return "utf-8"
     import chardet
 
-    blocks = islice(iter(partial(stream.read, _SAMPLE_BYTES), b""), _SAMPLES)
-    sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"plain")
     found = chardet.detect(sample, include_encodings=_ENCODINGS.split(), no_match_encoding="utf-8")["encoding"]
     if found is None:
         raise UserError("it is not CSV, Excel, Parquet or JSON.")
@@ -90,7 +92,7 @@ def _rewound(text: IO[str]) -> IO[str]:
 def _blocks(text: IO[str], longest: int) -> Iterator[list[str]]:
     """The lines, a sheet's worth at a time."""
     lines = characters = 0
-    while block := text.read(SHEET_CHARACTERS // 8):
+    while block := text.read(SHEET_CHARACTERS // 4):
         block += text.readline(longest + 1)
         own = io.StringIO(block, newline="").readlines()
         if max(map(len, own)) > longest:

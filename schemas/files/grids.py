@@ -1,4 +1,4 @@
-"""What CSV files and workbooks share: a header somewhere near the top, then rows, with totals and remarks among them."""
+"""What CSV files and workbooks share: a header near the top, then rows, with totals and remarks among them."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -77,6 +77,7 @@ class Body:
         if len(row) == len(self.header) and not _EITHER.match(first):
             return False
         first, *others = _filled(row)
+        aside: object
         if others:
             # Total is also the name of a firm, but a row of sums has no other words.
             aside = _TOTAL.fullmatch(first) and not any(re.search(r"[^\W\d]|\d-\d", other) for other in others)

@@ -34,12 +34,16 @@ class Notation:
     marks: set[str] = field(default_factory=set)  # the decimal marks and date orders that values have shown
     orders: set[str] = field(default_factory=set)
 
+    def plain_numbers(self, cells: pl.Series) -> pl.Series | None:
+        """The floats of a column that needs no closer look, as most do not."""
+        points = self.mapping.decimal == "." or (not self.mapping.decimal and self.marks == {"."})
+        numbers = cells.cast(pl.Float64 if points or cells.dtype.is_float() else pl.Int64, strict=False)
+        if numbers.null_count() > cells.null_count():
+            return None
+        return numbers.cast(pl.Float64).fill_nan(None)
+
     def numbers(self, texts: pl.Series, point: bool) -> tuple[pl.Series, dict[str, ValueError]]:
         """Floats, and the reason for each text that gave none."""
-        if self.mapping.decimal == "." or (not self.mapping.decimal and self.marks == {"."}):
-            plain = texts.cast(pl.Float64, strict=False)
-            if plain.null_count() == texts.null_count():
-                return plain, {}
         distinct = texts.drop_nulls().unique()
         by_point, by_comma = _both_readings(distinct)
         if self.learn:

@@ -13,7 +13,7 @@ from purveyor.schemas.files.sheets import Record
 
 
 def is_ocds(value: object) -> bool:
-    return isinstance(value, dict) and "event_id" not in value and bool({"ocid", "releases", "records"} & set(value))
+    return isinstance(value, dict) and "event_id" not in value and any("ocid" in one for one in _releases(value))
 
 
 def events(entries: Iterable[Entry], missing: Sequence[str]) -> Iterator[Entry]:
@@ -64,7 +64,7 @@ def _event(process: Record, first_date: str | None, missing: Sequence[str]) -> R
         def id_of(own: Record) -> str | None:
             stated = (own.get("id"), (own.get("identifier") or {}).get("id"))
             known = next((str(one) for one in stated if one and str(one) not in missing), None)
-            return known or _id_of_name(own.get("name") or "")
+            return known or _id_of_name(str(own.get("name") or ""))
 
         return list(dict.fromkeys(filter(None, map(id_of, organisations))))
 

@@ -31,9 +31,9 @@ def completed(topic: Topic[Message], rows: pl.DataFrame, given: Sequence[str]) -
             col("participants").fill_null(bidder), col("winners").fill_null(pl.when("awarded").then(bidder))
         )
         if any(name.startswith("requirements.") for name in given):
-            conditions = {name: col(f"requirements.{name}") for name in Requirements.model_fields}
-            stated = pl.any_horizontal(condition.is_not_null() for condition in conditions.values())
-            built = pl.when(stated).then(pl.struct(**conditions))
+            conditions = [col(f"requirements.{name}").alias(name) for name in Requirements.model_fields]
+            stated = pl.any_horizontal(condition.is_not_null() for condition in conditions)
+            built = pl.when(stated).then(pl.struct(conditions))
             rows = rows.with_columns(requirements=pl.coalesce(built, "requirements"))
     if topic is topics.ORDERS:
         line = pl.struct("item_id", col("quantity").fill_null(OrderLine.model_fields["quantity"].default))

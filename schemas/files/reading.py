@@ -4,18 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
 
 from purveyor.schemas import tables
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.files import parts
+from purveyor.schemas.files.assembly import Assembly
 from purveyor.schemas.files.conversion import Conversion, Converted
 from purveyor.schemas.files.fields import PARTS
 from purveyor.schemas.files.formats import sheets
 from purveyor.schemas.files.notation import Ambiguous, Notation
 from purveyor.schemas.files.report import BadRow, FileSummary, Observer
-from purveyor.schemas.files.sheets import SHEET_ROWS, Sheet, folded
+from purveyor.schemas.files.sheets import Sheet, folded
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.topics import INPUTS, Topic
@@ -83,27 +85,21 @@ def read_batches(
 ) -> Iterator[pl.DataFrame]:
     """The topic's table a piece at a time, at least one, with the columns FILE and ROW to say where each row began.
 
-    Rows that are parts of messages are held to the end, since a message's rows may stand anywhere.
+    Rows that are parts of messages wait on disk until the end, since a message's rows may stand anywhere.
     """
     conversion = Conversion(topic, mapping, keep)
-    held = []
-    for at, path in enumerate(files):
-        reader = _FileReader(path, replace(conversion, file_name=_ENDINGS.sub("", path.name)), observer, at, len(files))
-        try:
-            for converted in reader.read():
+    with TemporaryDirectory(prefix="purveyor-") as folder:
+        assembly = Assembly(Path(folder), parts.identity(topic))
+        for at, path in enumerate(files):
+            named = replace(conversion, file_name=_ENDINGS.sub("", path.name))
+            for converted in _FileReader(path, named, observer, at, len(files)).read():
                 table = converted.table.with_columns(pl.lit(str(path)).alias(FILE))
                 if _holds_parts(topic, converted):
-                    held.append(table)
+                    assembly.add(table)
                 else:
                     yield table
-        except UserError as error:
-            raise error if str(error).startswith(str(path)) else UserError(f"{path}: {error}") from None
-    if held:
-        whole = parts.gathered(pl.concat(held), parts.identity(topic))
-        held.clear()
-        yield whole.clear()
-        for piece in whole.iter_slices(SHEET_ROWS):
-            yield _within_limits(piece, conversion, observer)
+        for messages in assembly.messages():
+            yield _within_limits(messages, conversion, observer)
 
 
 def _holds_parts(topic: Topic[Message], converted: Converted) -> bool:
@@ -133,14 +129,17 @@ class _FileReader:
 
     def read(self) -> Iterator[Converted]:
         summary, notation = FileSummary(str(self.path)), Notation(self.conversion.mapping)
-        for sheet in self._sheets(summary):
-            if not summary.sources and sheet.names:
-                self.conversion.check_columns(sheet)
-            converted = self.conversion.convert(sheet, notation)
-            if _ambiguities(converted):
-                converted = self._settled(sheet, notation)
-            self._account(converted, summary)
-            yield converted
+        try:
+            for sheet in self._sheets(summary):
+                if not summary.sources and sheet.names:
+                    self.conversion.check_columns(sheet)
+                converted = self.conversion.convert(sheet, notation)
+                if _ambiguities(converted):
+                    converted = self._settled(sheet, notation)
+                self._account(converted, summary)
+                yield converted
+        except UserError as error:
+            raise error if str(error).startswith(f"{self.path}, row") else UserError(f"{self.path}: {error}") from None
         self.observer.file_read(summary)
 
     def _sheets(self, summary: FileSummary) -> Iterator[Sheet]:

@@ -34,7 +34,7 @@ def text_of(value: object, as_number: bool = False) -> str | None:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, float | Decimal):
-        if abs(value) < 1e16 and value == int(value):
+        if abs(float(value)) < 1e16 and value == int(value):
             return str(int(value))
         return f"{float(value):.17e}" if as_number else str(value)
     return value.isoformat() if isinstance(value, date) else json.dumps(value, default=str, ensure_ascii=False)

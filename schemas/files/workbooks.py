@@ -62,7 +62,7 @@ def _inspect(archive: zipfile.ZipFile) -> bool:
     """Whether a cell format such as 00000 shows numbers with leading zeros."""
     if sum(member.file_size for member in archive.infolist()) > WORKBOOK_BYTES:
         raise UserError(f"it unpacks to more than {WORKBOOK_BYTES:,} bytes. Save it as CSV.")
-    for name in archive.namelist():
+    for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
         with archive.open(name) as part:
             corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"', part.read(2000))
         if corner and (int(corner[1], 36) - 9) * int(corner[2]) > WORKBOOK_BYTES // 20:

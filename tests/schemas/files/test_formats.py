@@ -93,6 +93,11 @@ def test_a_workbook_keeps_shown_zeros_and_merged_cells(read):
     assert read(workbook(rows, prepare=lambda sheet: sheet.merge_cells("C2:C3"))).column("location") == ["Depot"] * 2
 
 
+def test_a_workbooks_bad_row_has_its_own_number(read):
+    rows = [[], [], [None, "sku", "national_inv"], [None, "a", 1], [None, "b", "x"]]
+    assert read(workbook(rows)).problems == [(5, "national_inv")]
+
+
 def test_one_of_several_sheets_must_be_chosen(read):
     content = workbook(CELLS, CELLS[:2])
     with pytest.raises(UserError, match="--sheet"):

@@ -6,7 +6,7 @@ import pytest
 
 from purveyor.schemas import limits
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.files import read_tables
+from purveyor.schemas.files import formats, read_tables
 from purveyor.schemas.topics import EVENTS, ITEMS, ORDERS, PARTICIPATIONS, PRODUCTS, SNAPSHOTS, SUPPLIERS
 from tests.real_data import REAL_DATA, needs_real_data
 from tests.schemas.files.samples import read_path
@@ -98,6 +98,14 @@ def test_lines_become_orders_and_ingredients_products(read):
     assert result.problems == [(7, "item_id")]
     (product,) = read("buyer_id,product_id,name,ingredient_category\nb,1,Pie,egg\nb,1,Pie,flour", PRODUCTS).rows
     assert [part["category"] for part in product["ingredients"]] == ["egg", "flour"]
+
+
+def test_a_messages_rows_may_be_far_apart(read, monkeypatch):
+    content = "buyer_id,item_id\n" + "".join(f"b{n * n % 11},i{n}\n" for n in range(40))
+    at_once = read(content, ORDERS).rows
+    monkeypatch.setattr(formats, "SHEET_CHARACTERS", 120)
+    assert read(content, ORDERS).rows == at_once
+    assert (len(at_once), sum(len(order["lines"]) for order in at_once)) == (6, 40)
 
 
 def test_rows_that_add_up_to_too_long_a_list(read):
