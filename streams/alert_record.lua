@@ -11,9 +11,9 @@ for _, alert in ipairs(alerts) do
   local turned, seen = redis.call('HGET', TURNED, key), redis.call('HGET', SEEN, key)
   if not turned or not later(turned, mark) then
     redis.call('HSET', TURNED, key, mark)
+    redis.call('HSET', SEEN, key, sub(seen and later(seen, mark) and seen or mark, 1, STAMP) .. sub(mark, LEVEL, LEVEL))
     if byte(mark, LEVEL) == HIGH then redis.call('HSET', OPEN, key, json) else redis.call('HDEL', OPEN, key) end
   end
-  if not seen or later(mark, seen) then redis.call('HSET', SEEN, key, sub(mark, 1, STAMP)) end
 
   local pending = redis.call('HGET', PENDING, key)
   if pending then

@@ -1,6 +1,6 @@
 """Which alerts are open, in four Redis hashes with a field for each item and location.
 
-seen      the stamp of the newest snapshot, so that an older one is ignored
+seen      the stamp of the newest snapshot, so that an older one is ignored, and the level HIGH if it is firing
 turned    the mark of the last change of status
 pending   the rows of changes that are claimed and not yet known to be published
 open      the JSON of each firing alert

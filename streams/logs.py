@@ -6,6 +6,9 @@ import sys
 import structlog
 
 
+_OURS = "purveyor-events"  # not the package, under whose name Faust logs each start and stop of our subclasses
+
+
 def configure(level: str) -> None:
     shared: list[structlog.typing.Processor] = [
         structlog.processors.add_log_level,
@@ -18,8 +21,8 @@ def configure(level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     # aiokafka reports ordinary rebalances as errors, and an outage many times a second; `persist` reports outages.
     logging.getLogger("aiokafka").setLevel(logging.INFO if level == "debug" else logging.CRITICAL)
-    logging.getLogger("purveyor").setLevel(level.upper())
+    logging.getLogger(_OURS).setLevel(level.upper())
     structlog.configure(
         processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
-        logger_factory=lambda *_: logging.getLogger("purveyor"),
+        logger_factory=lambda *_: logging.getLogger(_OURS),
     )

@@ -4,7 +4,21 @@ import sys
 
 import typer
 
-from purveyor.ops.cli import dashboard, demo, evaluate_suppliers, models, publish, score, tail, train, up, worker
+from purveyor.ops.cli import (
+    dashboard,
+    demo,
+    evaluate_backorder,
+    evaluate_suppliers,
+    federate,
+    models,
+    publish,
+    schemas,
+    score,
+    tail,
+    train,
+    up,
+    worker,
+)
 from purveyor.schemas.errors import UserError
 
 app = typer.Typer(
@@ -20,6 +34,9 @@ for command in demo.demo, up.up, publish.publish, tail.tail, train.train, score.
 app.command()(dashboard.dashboard)
 evaluate = typer.Typer(help="Measure a model on files, beside baselines.", no_args_is_help=True)
 evaluate.command()(evaluate_suppliers.suppliers)
+evaluate.command()(evaluate_backorder.backorder)
+app.command()(schemas.schemas)
+app.add_typer(federate.app, name="federate")
 app.add_typer(evaluate, name="evaluate")
 app.add_typer(models.app, name="models")
 

@@ -3,22 +3,28 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
 import polars as pl
+import structlog
 from numpy.typing import NDArray
 
 from purveyor.models.backorder.scoring import COLUMNS, Scorer
 from purveyor.schemas import tables
 from purveyor.schemas.topics import ALERTS, SNAPSHOTS, message_id
+from purveyor.streams.agents.suppliers import Suppliers
 from purveyor.streams.alert_state import BETWEEN, HIGH, MARK_BYTES, MARK_HEADER, ROW, AlertState, Rows, state_keys
 from purveyor.streams.batch import Batch
 from purveyor.streams.job import Context, Job, Recall, Reply
 from purveyor.streams.kafka import Cluster
 from purveyor.streams.publisher import as_event
 from purveyor.streams.reader import reading
+
+_SUPPLIERS = 3  # named in an alert
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,7 @@ class Backorder(Job[Scored]):
         if not causes:
             return Reply(remembered=True)
         alerts = _alerts(work, causes, changes)
+        await self._name_suppliers(alerts)
         outputs, published = [], []
         for cause, change, alert in zip(causes, changes, alerts, strict=True):
             key, value, headers = as_event(ALERTS, alert, batch.records[work.positions[cause]])
@@ -94,6 +101,23 @@ class Backorder(Job[Scored]):
                 rows["sent"] = part[tables.RECEIVED_AT].dt.epoch("ms").to_numpy()
                 rows["offset"], rows["level"] = part["offset"].to_numpy(), BETWEEN
                 await self._state.claim(None, state_keys(part["sku"].to_list(), part["location"].to_list()), rows)
+
+    async def _name_suppliers(self, alerts: list[dict[str, Any]]) -> None:
+        """Tell the planner whom to ask, where a firing alert's SKU is in the catalogue."""
+        catalogue = self.context.items.entries
+        firing = [alert for alert in alerts if alert["status"] == "firing"]
+        items = {alert["sku"]: item for alert in firing if (item := catalogue.get(alert["sku"]))}
+        if not items:
+            return
+        try:
+            found = await cast(Suppliers, self.context.jobs[Suppliers.name]).suggest(list(items.values()), _SUPPLIERS)
+        except Exception:  # an alert without suppliers is better than none
+            log.exception("no suppliers could be named for an alert")
+            return
+        suggestions = dict(zip(items, found, strict=True))
+        for alert in firing:
+            if suggestions.get(alert["sku"]):
+                alert["suppliers"] = suggestions[alert["sku"]]
 
 
 def _alerts(work: Scored, causes: list[int], changes: Rows) -> list[dict[str, Any]]:
