@@ -1,0 +1,1 @@
+"""The whole backorder job on one real broker: Purveyor beside its peers."""

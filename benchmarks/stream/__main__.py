@@ -1,0 +1,68 @@
+"""`make bench`: prints Markdown tables. Run it on a quiet machine."""
+
+import argparse
+import re
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks.stream import contenders, measures, workload
+from benchmarks.stream.rig import Contender, Rig
+from purveyor.ops.servers.kafka import Kafka
+from purveyor.ops.servers.redis import Redis
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.topics import ALERTS
+
+RATE = 20_000  # offered snapshots a second
+
+
+def latency_cells(rig: Rig, contender: Contender, capacity: float, seconds: float) -> str:
+    with rig.trial() as trial:
+        alerts = trial.subscribe(ALERTS.name)
+        trial.start(contender, "latency")
+        alone = f"{measures.milliseconds(measures.lone_latencies(trial, alerts, 60), 50):.1f}"
+        if capacity < RATE:
+            return f"{alone} | falls behind | falls behind"
+        delays = measures.latencies(trial, alerts, RATE, seconds)
+        return f"{alone} | {measures.milliseconds(delays, 50):.0f} | {measures.milliseconds(delays, 99):.0f}"
+
+
+def compare(rig: Rig, chosen: list[Contender], rounds: int, seconds: float) -> None:
+    runs = defaultdict(list)
+    for _ in range(rounds):  # interleaved, so that a slow minute does not fall on one contender
+        for number, contender in enumerate(chosen):
+            runs[number].append(measures.throughput(rig, contender))
+            print(contender.name, contender.form, runs[number][-1], file=sys.stderr)
+    print("| | Form | Messages/s | Purveyor's lead | Per CPU second | Peak MB | Alone, ms | p50, ms | p99, ms |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: |")
+    ours = median(run.per_second for run in runs[0])
+    for number, contender in enumerate(chosen):
+        speed = median(run.per_second for run in runs[number])
+        print(
+            f"| {contender.name} | {contender.form} | {round(speed, -2):,.0f} | {ours / speed:.2f}x",
+            f"| {round(median(run.per_cpu_second for run in runs[number]), -2):,.0f}",
+            f"| {max(run.megabytes for run in runs[number]):.0f}",
+            f"| {latency_cells(rig, contender, speed, seconds) if seconds else '| |'} |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.stream", description=__doc__)
+    parser.add_argument("--peers", default=".", metavar="REGEX", help="of a peer's name and form")
+    parser.add_argument("--rounds", type=int, default=3, help="of throughput; the median is given")
+    parser.add_argument("--seconds", type=float, default=8, help="at the fixed rate; 0 leaves latency out")
+    options = parser.parse_args()
+    peers = [peer for peer in contenders.PEERS if re.search(options.peers, f"{peer.name} {peer.form}", re.IGNORECASE)]
+    contenders.install_quix()
+    with TemporaryDirectory() as folder, Kafka(Path(folder, "kafka")) as kafka, Redis(Path(folder, "redis")) as redis:
+        work = workload.make(contenders.PURVEYOR.backlog, Settings())
+        size = sum(map(len, work.values)) / len(work.values)
+        print(f"Generated snapshots of {size:.0f} bytes; {len(work.alerts) / len(work.values):.1%} change an alert.\n")
+        rig = Rig(kafka.address, redis.url, Path(folder), work)
+        compare(rig, [contenders.PURVEYOR, *peers], options.rounds, options.seconds)
+
+
+main()
