@@ -1,13 +1,14 @@
-"""A Kafka consumer that hands over whole record batches. This is the one module that uses aiokafka's internals."""
+"""A Kafka consumer that hands over whole record batches. It and the producer use aiokafka's internals."""
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.consumer.fetcher import FetchResult
+from aiokafka.protocol.commit import OffsetFetchRequest
 
 from purveyor.streams.kafka import Cluster
 
@@ -39,6 +40,29 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     async def start(self) -> None:
         await super().start()
         self._fetcher._records = _Fetched(self._chunk)
+        if self._group_id is not None:
+            self._coordinator._send_req = partial(self._ask_coordinator, self._coordinator._send_req)
+
+    async def _ask_coordinator(self, send: Callable[[Any], Awaitable[Any]], request: Any) -> Any:
+        """aiokafka reads a refusal to give the group's offsets as "there are none", and starts from the beginning."""
+        response = await send(request)
+        if isinstance(request, OffsetFetchRequest) and (code := getattr(response, "error_code", 0)):
+            if code != errors.GroupLoadInProgressError.errno:
+                self._coordinator.coordinator_dead()
+            raise errors.for_code(code)()
+        return response
+
+    async def getmany(self, *partitions: TopicPartition, **options: Any) -> Any:
+        for task in self._fetcher.error_future, self._client._sync_task:
+            if task is None or task.done():  # aiokafka would go on returning nothing, for ever
+                raise errors.KafkaError("the consumer's background work has stopped")
+        return await super().getmany(*partitions, **options)
+
+    def watch_partitions(self) -> None:
+        """Rejoin when a topic gains partitions. A leader that restarts under its old name would not look for them."""
+        if self._coordinator._group_subscription is None:
+            self._coordinator._group_subscription = self.subscription()
+            self._coordinator._metadata_snapshot = self._coordinator._get_metadata_snapshot()
 
     async def stop(self) -> None:
         if self._coordinator is not None:

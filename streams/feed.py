@@ -112,6 +112,8 @@ class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         self._assignment = _Assignment(list(assigned))
+        if self._consumer is not None:
+            self._consumer.watch_partitions()
 
     async def _commit(self, assignment: _Assignment | None) -> None:
         """A failure only means repeats after a crash, and the next call tries again."""

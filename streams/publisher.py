@@ -28,6 +28,17 @@ class Oversize(Exception):
     """The broker will never take this message, so trying again is no use."""
 
 
+class _Producer(AIOKafkaProducer):  # type: ignore[misc]
+    async def stop(self) -> None:
+        """Drop what a failed attempt left unsent. aiokafka would keep trying, and deliver it after newer messages."""
+        self._closed = True
+        if (sending := self._sender.sender_task) is not None:
+            sending.cancel()
+            await asyncio.wait([sending], timeout=0.1)
+            sending.cancel()  # this one reaches a request that is under way
+        await self.client.close()
+
+
 def as_event(topic: Topic[Output], message: Mapping[str, Any], cause: Record | None = None) -> Outgoing:
     """An output, with CloudEvents headers and the trace of the record that caused it."""
     headers: list[tuple[str, bytes | None]] = [
@@ -56,7 +67,6 @@ class Publisher:
         producer, self._producer = self._producer, None
         if producer is not None:
             await close(producer)
-            await producer.client.close()  # in case it timed out, with batches still to send
 
     async def send(self, topic: str, records: Sequence[Outgoing], *, timestamp: int | None = None) -> None:
         """Send to a topic, by its name in Kafka, keeping the order of each key. One call at a time."""
@@ -66,7 +76,7 @@ class Publisher:
 
     async def connect(self) -> AIOKafkaProducer:
         if self._producer is None:
-            producer = AIOKafkaProducer(**self._cluster.options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
+            producer = _Producer(**self._cluster.options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
             await self._cluster.start(producer)
             self._producer = producer
         return self._producer

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from purveyor.models.model_file import Card, ModelFile
 from purveyor.schemas import topics
+from purveyor.schemas.errors import UserError
 from purveyor.schemas.outputs import ModelRelease
 from purveyor.schemas.settings import Settings
 from purveyor.streams import metrics
@@ -91,6 +92,17 @@ class Serving:
             with suppress(TimeoutError):
                 await asyncio.wait_for(served.announced.wait(), _RECHECK)
 
+    async def _load(self, kind: str, version: str, served: Served[Any]) -> ModelFile:
+        """With nothing to serve yet, wait out a store that is away. The plain rule would undo the model's alerts."""
+
+        async def attempt() -> ModelFile:
+            try:
+                return await self._registry.load(kind, version)
+            except FileNotFoundError:
+                raise UserError("the store does not have its file") from None
+
+        return await persist(f"loading the {kind} model", attempt, patience=2 if served.ready.is_set() else None)
+
     async def _swap(self, kind: str, served: Served[Any]) -> None:
         """Serve the latest release that loads."""
         for release in sorted(served.releases.values(), key=lambda release: release.at, reverse=True):
@@ -99,7 +111,7 @@ class Serving:
             if monotonic() < served.refused.get(release.id, -_RETRY_REFUSED) + _RETRY_REFUSED:
                 continue
             try:
-                model = await self._registry.load(kind, release.version)
+                model = await self._load(kind, release.version, served)
                 served.current = await asyncio.to_thread(served.build, model)
             except Exception as error:
                 if release.id not in served.refused:
