@@ -11,7 +11,7 @@ COORDINATOR = "coordinator"  # its name as a sender
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 Stage = Literal["survey", "train", "validate", "done"]
 Aggregation = Literal["mean", "trimmed-mean", "median"]
-Reason = Literal["unreadable", "unknown", "forged", "replayed", "stale", "misshapen", "non-finite"]
+Reason = Literal["unreadable", "unknown", "forged", "replayed", "stale", "misshapen", "non-finite", "opposed"]
 
 
 class FederationMessage(BaseModel):

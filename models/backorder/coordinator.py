@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -24,6 +25,7 @@ RATE = 0.02
 MOMENTUM = 0.8
 DECAY = 1.0  # with 1,500 rows of the rarer outcome; it grows as they get fewer
 BATCH = 4000  # rows drawn in a round, by all parties together
+VETTED = 3  # the first rounds, in which honest gradients agree however the parties' data differ
 FEWEST = 20  # training rows of each outcome
 
 
@@ -43,6 +45,7 @@ class Coordinator:
     round: int = 0
     public: Tensors = field(default_factory=dict)  # sent to the parties
     private: Tensors = field(default_factory=dict)
+    opposed: list[str] = field(default_factory=list)  # parties whose updates are left out for the rest of the run
 
     @property
     def task(self) -> Task:
@@ -62,8 +65,9 @@ class Coordinator:
 
     def advance(self, updates: Mapping[str, Update]) -> None:
         """Close the round with these updates, by party."""
-        values = np.stack([updates[name].values for name in sorted(updates)])
-        rows = np.array([updates[name].rows for name in sorted(updates)], np.float64)
+        names = self._trusted(updates)
+        values = np.stack([updates[name].values for name in names])
+        rows = np.array([updates[name].rows for name in names], np.float64)
         if self.task.stage == "survey":
             self._begin(aggregation.pool(values))
         elif self.task.stage == "validate":
@@ -92,11 +96,19 @@ class Coordinator:
             card, tensors | {"calibration": line, "threshold": np.array([validation.threshold(counts, line)])}
         )
 
+    def _trusted(self, updates: Mapping[str, Update]) -> list[str]:
+        """Inputs are centred between the two outcomes, so at first every row pulls the first matrix the same way."""
+        names = sorted(updates)
+        if self.task.stage == "train" and self.round <= VETTED and self.plan.recipe == "default":
+            first_matrix = self.public["sizes"][:2].prod()
+            against = aggregation.opposed(np.stack([updates[name].values[:first_matrix] for name in names]))
+            self.opposed = sorted({*self.opposed, *compress(names, against)})
+        # A quorum so small that it is all opposed parties has nothing else to go on.
+        return [name for name in names if name not in self.opposed] or names
+
     def _begin(self, histograms: validation.Counts) -> None:
         """Set the encoding and the first weights from [outcomes, NAMES, GRID] counts."""
-        negatives, positives = totals = histograms[:, AT["national_inv"]].sum(
-            axis=1
-        )  
+        negatives, positives = totals = histograms[:, AT["national_inv"]].sum(axis=1)
         if totals.min() < FEWEST:
             raise NotEnoughData(
                 f"Training needs {FEWEST} snapshots that went on backorder and {FEWEST} that did not, besides those held"

@@ -39,15 +39,16 @@ def minimum(row: Row) -> str:
 
 def _demand(periods: dict[str, int], words: str) -> Callable[[Row], str]:
     def say(row: Row) -> str:
-        known = [name for name in periods if name in row]
-        name = next((name for name in known if row[name]), known[0])
+        name = next(name for name in periods if row.get(name, 0) > 0)
         return f"{_counted(row[name], 'unit')} {words} {'month' if periods[name] == 1 else f'{periods[name]} months'}"
 
     return say
 
 
 def _transit(row: Row) -> str:
-    return f"{_counted(row['in_transit_qty'], 'unit')} in transit" if row["in_transit_qty"] else "Nothing in transit"
+    return (
+        f"{_counted(row['in_transit_qty'], 'unit')} in transit" if row["in_transit_qty"] > 0 else "Nothing in transit"
+    )
 
 
 def _performance(row: Row) -> str:
@@ -72,7 +73,7 @@ FACTS = (
     Fact(tuple(SALES), _demand(SALES, "sold in the last")),
     Fact(("in_transit_qty",), _transit),
     Fact(("lead_time",), lead_time),
-    Fact(("perf_6_month_avg", "perf_12_month_avg"), _performance),
+    Fact(("perf_6_month_avg", "perf_12_month_avg"), _performance, 1),
     Fact(("min_bank",), minimum, 0),
     Fact(("pieces_past_due",), lambda row: f"{_counted(row['pieces_past_due'], 'unit')} overdue from the source", 0),
     Fact(("local_bo_qty",), lambda row: f"{_counted(row['local_bo_qty'], 'unit')} already on backorder", 0),
@@ -85,12 +86,13 @@ FACTS = (
 )
 _TOUCHES = np.array([[name in fact.columns for name in COLUMNS] for fact in FACTS])
 _WITHOUT = np.array([fact.without for fact in FACTS], np.float32)
-_LOWEST = np.array([-np.inf if name == "national_inv" else 0 for name in COLUMNS])  # below it, a value says nothing
+# A value at or under its floor is no reason: no demand, say, or a performance that means unknown.
+_FLOORS = np.array([{"national_inv": -np.inf, "in_transit_qty": -1}.get(name, 0) for name in COLUMNS])
 
 
 def strongest(network: Network, x: Floats) -> list[list[Fact]]:
     """For each row, its facts that raise the risk most, strongest first. The stock is named if none does."""
-    stated = (x >= _LOWEST)[:, None] & (x[:, None] != _WITHOUT[:, None]) & _TOUCHES  # [rows, FACTS, COLUMNS]
+    stated = (x > _FLOORS)[:, None] & (x[:, None] != _WITHOUT[:, None]) & _TOUCHES  # [rows, FACTS, COLUMNS]
     rows, facts = np.nonzero(stated.any(axis=2))
     changed = np.where(_TOUCHES[facts], _WITHOUT[facts, None], x[rows])
     ample = np.maximum(x[:, AT["national_inv"]], 0) + np.fmax(180 * daily_demand(x), 10)

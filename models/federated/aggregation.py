@@ -7,6 +7,7 @@ from purveyor.models.federated.perceptron import Floats
 from purveyor.schemas.federation import Aggregation
 
 PULL = 2.0  # a party's sum counts for at most this many times the median of the others'
+_OPPOSED = -0.1  # a cosine
 
 
 def restraint(pulls: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -36,6 +37,14 @@ def combine(sums: Floats, rows: NDArray[np.float64], method: Aggregation = "mean
         centre = np.sort(wide, axis=0)[cut : len(wide) - cut].mean(axis=0)
     mean: Floats = (centre / np.mean(rows * restraint(rows))).astype(np.float32)
     return mean
+
+
+def opposed(directions: Floats) -> NDArray[np.bool_]:
+    """Which of the [parties, values] point away from those of most other parties. Of two parties, neither does."""
+    wide = directions.astype(np.float64)
+    wide /= np.maximum(np.linalg.norm(wide, axis=1, keepdims=True), 1e-30)
+    against: NDArray[np.bool_] = (wide @ wide.T < _OPPOSED).sum(axis=1) > max(1, (len(wide) - 1) / 2)
+    return against & (against.sum() < len(wide) / 2)
 
 
 def pool(counts: Floats) -> NDArray[np.float64]:

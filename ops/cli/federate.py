@@ -1,7 +1,10 @@
 """`purveyor federate`."""
 
+from collections import deque
+from collections.abc import Coroutine
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Train the backorder model with other companies, sharing no rows.", no_args_is_help=True)
 
+T = TypeVar("T")
 RosterFlag = Annotated[Path | None, typer.Option("--roster", help="The members' public keys.")]
 KeyFlag = Annotated[Path | None, typer.Option("--key", help="Your private key.")]
 
@@ -27,6 +31,18 @@ def _federated(settings: "Settings", roster: Path | None, key: Path | None = Non
     flags = {name: path for name, path in {"roster": roster, "key": key}.items() if path}
     settings = settings if settings.federation.kafka else connected(settings, redis=False)
     return settings.model_copy(update={"federation": settings.federation.model_copy(update=flags)})
+
+
+def _attend(settings: "Settings", role: str, name: str | None, work: Coroutine[Any, Any, T]) -> T:
+    """Do the work as a process that has metrics and health checks."""
+    from purveyor.ops.cli import reaching
+    from purveyor.streams.presence import Presence
+
+    async def attended() -> T:
+        async with Presence(settings, role, name).shown():
+            return await work
+
+    return reaching.run(settings, attended())
 
 
 def _writable(out: Path | None) -> None:
@@ -95,33 +111,33 @@ def coordinate(
 ) -> None:
     """Lead a run: gather the parties' updates, round by round, and send them the model."""
     from purveyor.models.kinds import NotEnoughData
-    from purveyor.ops.cli import reaching, terminal
+    from purveyor.ops.cli import terminal
     from purveyor.streams.federation import coordinating
     from purveyor.streams.federation.progress import share_done
 
     _writable(out)
     settings = _federated(settings, roster, key)
-    calls: list[Round] = []
 
-    def watch(call: "Round") -> None:
-        calls[:] = [call]
-        progress(*share_done(call))
+    async def one_run(fresh: bool) -> None:
+        calls: deque[Round] = deque(maxlen=1)
 
-    while True:
-        try:
-            with terminal.progress() as progress:
-                model = reaching.run(
-                    settings, coordinating.coordinate(settings, recipe=recipe, fresh=fresh, watch=watch)
-                )
-        except NotEnoughData as error:
-            if not repeat:
-                raise
-            terminal.err.print(str(error))
-        else:
-            _show(calls[0])
-            _report(model, out)
-        if not repeat:
-            return
+        def watch(call: "Round") -> None:
+            calls.append(call)
+            progress(*share_done(call))
+
+        with terminal.progress() as progress:
+            model = await coordinating.coordinate(settings, recipe=recipe, fresh=fresh, watch=watch)
+        _show(calls[0])
+        _report(model, out)
+
+    async def run_after_run() -> None:
+        for number in count():
+            try:
+                await one_run(fresh and not number)
+            except NotEnoughData as error:
+                terminal.err.print(str(error))
+
+    _attend(settings, "coordinator", None, run_after_run() if repeat else one_run(fresh))
 
 
 @app.command()
@@ -149,7 +165,7 @@ def join(
 
     _writable(out)
     settings = _federated(settings if out else connected(settings), roster, key)
-    Member.of(settings.federation, coordinating=False)  # a wrong key is told before the data is read
+    name = Member.of(settings.federation, coordinating=False).name  # a wrong key is told before the data is read
     topics = KINDS["backorder"].learns_from
     if paths:
         tables = reader.tables(paths, topics)
@@ -161,9 +177,8 @@ def join(
     terminal.err.print(f"Joining with {len(rows):,} labelled snapshots.")
     with terminal.progress() as progress:
         progress("Waiting for the coordinator", 0)
-        model = reaching.run(
-            settings, joining.join(rows, settings, patience=wait, watch=lambda call: progress(*share_done(call)))
-        )
+        work = joining.join(rows, settings, patience=wait, watch=lambda call: progress(*share_done(call)))
+        model = _attend(settings, "party", name, work)
     _report(model, out)
     if out:
         terminal.err.print(f"Checked: {adoption.check(model, None, rows, settings).reason}.", soft_wrap=True)

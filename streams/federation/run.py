@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from purveyor.models.backorder.coordinator import Coordinator
 from purveyor.models.federated.rounds import Update
-from purveyor.schemas.federation import Plan, Refusal, Round
+from purveyor.schemas.federation import Plan, Reason, Refusal, Round
 from purveyor.streams.federation.envelopes import Rejected, open_update, read_update
 from purveyor.streams.federation.roster import Member
 
@@ -33,6 +33,7 @@ class Minutes(BaseModel):
     offsets: dict[int, int]  # of the updates topic, from which the open round's updates are to be read
     attendance: dict[str, Attendance] = {}
     heard: list[str] = []
+    opposed: list[str] = []
     refusals: dict[str, Refusal] = {}
 
 
@@ -55,7 +56,7 @@ class Run:
             {name.removeprefix(part): tensor for name, tensor in tensors.items() if name.startswith(part)}
             for part in ("public.", "private.")
         )
-        return cls(member, minutes, Coordinator(minutes.plan, minutes.round, public, private))
+        return cls(member, minutes, Coordinator(minutes.plan, minutes.round, public, private, minutes.opposed))
 
     def to_bytes(self) -> bytes:
         """Take it between rounds: the updates of an open round are read again from Kafka."""
@@ -89,12 +90,7 @@ class Run:
         try:
             self._admit(value)
         except Rejected as rejected:
-            key = f"{rejected.party or ''}/{rejected.reason}"
-            count = self.minutes.refusals[key].count + 1 if key in self.minutes.refusals else 1
-            refusal = Refusal(party=rejected.party, reason=rejected.reason, count=count, last_round=self.minutes.round)
-            self.minutes.refusals[key] = refusal
-            if count.bit_count() == 1:  # ever more rarely
-                log.warning("update refused", **refusal.model_dump())
+            self._refuse(rejected.party, rejected.reason)
 
     def close_round(self) -> None:
         for name in self.awaited:
@@ -102,7 +98,18 @@ class Run:
             own = self._attendance(name)
             own.misses, own.awaited_from = own.misses + 1, None
         self.coordinator.advance(self.updates)
-        self.minutes.round, self.minutes.heard, self.updates = self.coordinator.round, sorted(self.updates), {}
+        opposed = self.minutes.opposed = self.coordinator.opposed
+        for name in self.updates.keys() & opposed:
+            self._refuse(name, "opposed")
+        self.minutes.heard = sorted(self.updates.keys() - opposed)
+        self.minutes.round, self.updates = self.coordinator.round, {}
+
+    def _refuse(self, party: str | None, reason: Reason) -> None:
+        key, refusals = f"{party or ''}/{reason}", self.minutes.refusals
+        count = refusals[key].count + 1 if key in refusals else 1
+        refusals[key] = Refusal(party=party, reason=reason, count=count, last_round=self.minutes.round)
+        if count.bit_count() == 1:  # ever more rarely
+            log.warning("update refused", **refusals[key].model_dump())
 
     def _attendance(self, name: str) -> Attendance:
         return self.minutes.attendance.setdefault(name, Attendance())

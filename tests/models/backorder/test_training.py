@@ -7,7 +7,7 @@ from purveyor.models.backorder import validation
 from purveyor.models.backorder.coordinator import Coordinator, plan
 from purveyor.models.backorder.party import Party, held_out
 from purveyor.models.backorder.scoring import Scorer, matrix
-from purveyor.models.backorder.training import deal, train
+from purveyor.models.backorder.training import deal, simulate, train
 from purveyor.models.federated.rounds import Update
 from purveyor.models.kinds import NotEnoughData
 from purveyor.schemas.errors import UserError
@@ -67,6 +67,12 @@ def test_one_bad_party_in_five_does_not_spoil_the_model(factor, claim, method):
         updates["party-1"] = Update(honest.rows * claim, honest.values * np.float32(factor))
         coordinator.advance({name: update for name, update in updates.items() if not coordinator.fault(update)})
     assert share_of_best(coordinator.model()) > 0.8
+
+
+def test_the_only_party_with_backorders_is_not_taken_for_an_opponent():
+    safe = ~pl.col("went_on_backorder")
+    shares = {"a": ROWS[:2000].filter(safe), "b": ROWS[2000:4000].filter(safe), "c": ROWS[4000:]}
+    assert simulate(shares, quick(rounds=5)).card.settings["parties"] == 3
 
 
 @pytest.mark.parametrize(("network", "hidden"), [("8-4-2", [8, 4, 2]), ("single-layer", [])])

@@ -77,6 +77,14 @@ def test_bad_updates_are_refused_and_reported(run, members, tmp_path):
         assert (refusals(fresh), fresh.updates) == ([(name, reason)], {})
 
 
+def test_a_sign_flipping_party_is_left_out_for_the_rest_of_the_run(run, members):
+    run.receive(update(run, members["party-1"], -PARTY.answer(run.coordinator.task).values))
+    play(run, members, ["party-2", "party-3"])
+    resumed = Run.from_bytes(run.member, run.to_bytes())
+    play(resumed, members, members.parties)
+    assert (refusals(resumed), resumed.call().heard) == ([("party-1", "opposed")], ["party-2", "party-3"])
+
+
 def test_a_party_has_one_update_a_round(run, members):
     for rows in 1, 2:
         run.receive(update(run, members["party-1"], rows=rows))
