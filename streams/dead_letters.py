@@ -11,6 +11,7 @@ from purveyor.streams import metrics
 from purveyor.streams.batch import Batch, time_of
 from purveyor.streams.publisher import Oversize, Publisher, as_event
 
+NOT_COPIED = " (too large to copy here; it is still at its offset)"
 _REASON_LENGTH = 2000
 
 
@@ -46,8 +47,7 @@ async def bury(
             try:
                 await publisher.send(destination, [as_event(topics.DEAD_LETTERS, fields, record)])
             except Oversize:
-                reason = f"{fields['reason']} (too large to copy here; it is still at its offset)"
-                brief = fields | {"key": None, "value": None, "headers": [], "reason": reason}
+                brief = fields | {"key": None, "value": None, "headers": [], "reason": fields["reason"] + NOT_COPIED}
                 await publisher.send(destination, [as_event(topics.DEAD_LETTERS, brief)])
     metrics.DEAD_LETTERS.labels(batch.topic.name, stage).inc(len(letters))
 

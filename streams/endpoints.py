@@ -56,7 +56,7 @@ def is_our_host(header: str, web: WebSettings) -> bool:
 def respond(path: str, host: str, web: WebSettings, health: Health) -> tuple[int, str, bytes]:
     """The status, type and body. Off loopback, scrapers and probes come by any name; nothing here is users' data."""
     if web.on_loopback and not is_our_host(host, web):
-        return HTTPStatus.MISDIRECTED_REQUEST, "text/plain", FOREIGN.encode()
+        return HTTPStatus.FORBIDDEN, "text/plain", FOREIGN.encode()
     if path == "/metrics":
         return HTTPStatus.OK, CONTENT_TYPE_PLAIN_0_0_4, generate_latest()
     if path not in PATHS:

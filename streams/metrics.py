@@ -28,13 +28,32 @@ RESTORES = Counter("purveyor_state_restores", "Times that state lost from Redis 
 MODEL_REFUSALS = Counter("purveyor_model_refusals", "Released models that a worker could not load.", ["kind"])
 MODEL = Gauge("purveyor_model_info", "1 for the version that this worker serves.", ["kind", "version"])
 
+# The dashboard, for the whole service. A series is absent while its source cannot be read.
+PROCESSES = Gauge("purveyor_processes", "Processes with a recent heartbeat.", ["role"])
+LAG = Gauge("purveyor_lag_messages", "Messages not yet handled, as the brokers count them.", ["group", "topic"])
+STUCK = Gauge("purveyor_lag_stuck_seconds", "How long messages have waited with no progress.", ["group", "topic"])
+OPEN_ALERTS = Gauge("purveyor_open_alerts", "Firing backorder alerts, snoozed ones included.", ["severity"])
+LETTERS_WAITING = Gauge("purveyor_dead_letters_waiting", "Of the newest 10,000, those not replayed.", ["topic"])
+MODEL_AGE = Gauge("purveyor_model_age_seconds", "Time since the released model was trained.", ["kind"])
+QUALITY = Gauge("purveyor_model_quality", "The released model's answers, against later outcomes.", ["kind", "figure"])
+DRIFT = Gauge("purveyor_model_drift", "Population stability index, against the training data.", ["kind", "input"])
+RUNS = Gauge("purveyor_training_runs", "Of the last 100 runs, those with this outcome.", ["kind", "outcome"])
+RUN_FAILURES = Gauge("purveyor_training_failures", "Runs that have failed in a row, up to now.", ["kind"])
+RUN_SECONDS = Gauge("purveyor_training_running_seconds", "How long the run in progress has taken.", ["kind"])
+FEDERATION_ROUND = Gauge("purveyor_federation_round", "The latest round of the latest run.", ["stage"])
+FEDERATION_AGE = Gauge("purveyor_federation_round_age_seconds", "Time since that round began.", ["stage"])
+FEDERATION_PARTIES = Gauge("purveyor_federation_parties", "Parties `heard` in it, and on the `roster`.", ["state"])
+WEBHOOK_ALERTS = Counter("purveyor_webhook_alerts", "Alerts that the webhook's receiver has taken.")
+WEBHOOK_FAILURES = Counter("purveyor_webhook_failures", "Requests to the webhook that failed, and will be repeated.")
 
-def replace(gauge: Gauge, values: Mapping[tuple[str, ...], float]) -> None:
-    """Make these, by their labels, the gauge's only series. A scrape meanwhile misses none that stay."""
-    for labels, value in values.items():
+
+def replace(gauge: Gauge, values: Mapping[str, float] | Mapping[tuple[str, str], float]) -> None:
+    """Make these, by their label or labels, the gauge's only series. A scrape meanwhile misses none that stay."""
+    series = {(labels,) if isinstance(labels, str) else labels: value for labels, value in values.items()}
+    for labels, value in series.items():
         gauge.labels(*labels).set(value)
-    for labels in totals(gauge).keys() - values.keys():
-        gauge.remove(*labels)
+    for gone in totals(gauge).keys() - series.keys():
+        gauge.remove(*gone)
 
 
 def totals(metric: MetricWrapperBase, suffix: str = "") -> dict[tuple[str, ...], float]:

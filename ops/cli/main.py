@@ -5,7 +5,9 @@ import sys
 import typer
 
 from purveyor.ops.cli import (
+    alerts,
     dashboard,
+    dead_letters,
     demo,
     evaluate_backorder,
     evaluate_suppliers,
@@ -14,6 +16,7 @@ from purveyor.ops.cli import (
     publish,
     schemas,
     score,
+    status,
     tail,
     train,
     up,
@@ -32,6 +35,9 @@ app = typer.Typer(
 for command in demo.demo, up.up, publish.publish, tail.tail, train.train, score.score, worker.worker:
     app.command()(command)
 app.command()(dashboard.dashboard)
+app.command()(status.status)
+app.add_typer(alerts.app, name="alerts")
+app.add_typer(dead_letters.app, name="dead-letters")
 evaluate = typer.Typer(help="Measure a model on files, beside baselines.", no_args_is_help=True)
 evaluate.command()(evaluate_suppliers.suppliers)
 evaluate.command()(evaluate_backorder.backorder)

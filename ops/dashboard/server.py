@@ -1,15 +1,89 @@
-"""The dashboard's process."""
+"""The dashboard's process: the page, its API, the whole service's metrics, and the webhook."""
 
 import asyncio
 import signal
+import socket
+from functools import partial
+from pathlib import Path
 
+import structlog
+from aiohttp import web
+from pydantic import BaseModel
+
+from purveyor.ops.dashboard.access import Access, add_headers
+from purveyor.ops.dashboard.api import Api, explain_errors
+from purveyor.ops.status.survey import Survey
 from purveyor.schemas.settings import Settings
+from purveyor.streams import endpoints
+from purveyor.streams.kafka import ensure_topics
 from purveyor.streams.presence import Presence
+from purveyor.streams.retry import persist
+from purveyor.streams.webhook import Webhook
+
+_STATIC = Path(__file__).parent / "static"
+
+log = structlog.get_logger()
+
+
+class _SignIn(BaseModel):
+    token: str
+
+
+def _application(settings: Settings, access: Access, api: Api, presence: Presence) -> web.Application:
+    async def page(request: web.Request) -> web.Response:
+        name, status = ("index.html", 200) if access.admits(request) else ("sign-in.html", 401)
+        return web.Response(text=(_STATIC / name).read_text("utf-8"), status=status, content_type="text/html")
+
+    async def sign_in(request: web.Request) -> web.Response:
+        return access.sign_in(request, _SignIn.model_validate_json(await request.read()).token)
+
+    async def check(request: web.Request) -> web.Response:
+        status, kind, body = endpoints.respond(request.path, request.host, settings.web, presence.health())
+        return web.Response(body=body, status=status, headers={"Content-Type": kind})
+
+    app = web.Application(middlewares=[access.guard, explain_errors])
+    app.add_routes([web.get("/", page), web.post("/sign-in", sign_in), web.static("/static", _STATIC), *api.routes])
+    app.add_routes(web.get(path, check) for path in endpoints.PATHS)
+    app.on_response_prepare.append(add_headers)
+    return app
+
+
+async def _serve(settings: Settings, access: Access, listener: socket.socket) -> None:
+    name, link = f"{socket.gethostname()}-{listener.getsockname()[1]}", endpoints.link(listener)
+    async with Survey(settings) as survey:
+        api, webhook = Api(survey), Webhook(settings, survey.redis, name) if settings.webhook.url else None
+        feeds = {"webhook": webhook.feed} if webhook else {}
+        presence = Presence(
+            settings, "dashboard", name, feeds=feeds, excuses=lambda: webhook.problems if webhook else ()
+        )
+        runner = web.AppRunner(_application(settings, access, api, presence), access_log=None, shutdown_timeout=1)
+
+        async def follow() -> None:
+            async with asyncio.TaskGroup() as duties:
+                duties.create_task(api.follow())
+                await persist("connecting to Kafka", partial(ensure_topics, settings))
+                if webhook:
+                    duties.create_task(webhook.run())
+
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener).start()
+            log.info("serving the dashboard", at=link)
+            async with presence.shown(link):
+                await follow()
+        finally:
+            await runner.cleanup()
 
 
 async def run_dashboard(settings: Settings) -> None:
-    stop = asyncio.Event()
-    for number in signal.SIGTERM, signal.SIGINT:
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with Presence(settings, "dashboard").shown():
-        await stop.wait()
+    access = Access(settings.web)
+    with endpoints.listen(settings) as listener:
+        serving = asyncio.create_task(_serve(settings, access, listener))
+        for number in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+        await asyncio.wait([serving])
+    error = None if serving.cancelled() else serving.exception()
+    while isinstance(error, ExceptionGroup):  # so that a refused login is shown as a sentence
+        error = error.exceptions[0]
+    if error:
+        raise error

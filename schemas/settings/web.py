@@ -16,7 +16,7 @@ class WebSettings(Group):
     """The address to listen on. On any but a loopback address, the dashboard needs a token."""
     token: SecretStr | None = Field(None, min_length=16)
     """What users of the dashboard sign in with; 16 characters at least."""
-    names: Annotated[list[str], NoDecode] = []
+    names: Annotated[tuple[str, ...], NoDecode] = ()
     """Host names that the dashboard is reached by, separated by commas. Addresses and `localhost` need no entry."""
     stalled_after: float = Field(120, ge=1)
     """Seconds without progress, with Kafka and Redis answering, after which a consumer counts as stalled."""

@@ -1,0 +1,186 @@
+"""What the page asks for, and the two things that it can change."""
+
+import asyncio
+from collections import deque
+from datetime import timedelta
+from time import time
+from typing import Any, Literal
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from purveyor.ops.dashboard import gauges
+from purveyor.ops.dashboard.access import refusal
+from purveyor.ops.status import recent
+from purveyor.ops.status.survey import Json, Survey
+from purveyor.schemas import limits, topics
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.fields import Id, Label
+from purveyor.streams.directory import Directory
+from purveyor.streams.open_alerts import Order, Shown
+from purveyor.streams.replay import replay
+from purveyor.streams.retry import TRANSIENT
+from purveyor.streams.snoozes import LONGEST
+
+_SAMPLE_EVERY = 2  # seconds
+_SAMPLES = 3600 // _SAMPLE_EVERY
+_ANSWERS = 25
+_PATIENCE = 8  # seconds that a request waits for a server
+
+
+class _Paged(BaseModel):
+    search: Label = ""
+    start: int = Field(0, ge=0, le=10**9)
+    size: int = Field(50, ge=1, le=1000)
+
+
+class _AlertsAsked(_Paged):
+    severity: Literal["critical", "high", "medium", "low", ""] = ""
+    shown: Shown = "active"
+    order: Order = "severity"
+
+
+class _LettersAsked(_Paged):
+    shown: Literal["waiting", "all"] = "waiting"
+
+
+class _Since(BaseModel):
+    since: float = 0
+
+
+class _Snooze(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    sku: Id
+    location: Label | None = None
+    seconds: float = Field(ge=0, le=LONGEST.total_seconds())
+
+
+class _Replay(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    ids: list[Id] | Literal["all"] = Field(max_length=limits.LIST_LENGTH)
+
+
+def _json(content: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(content), content_type="application/json")
+
+
+@web.middleware
+async def explain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except ValidationError as error:
+        return refusal(400, "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()))
+    except UserError as error:
+        return refusal(409, str(error))
+    except TRANSIENT as error:
+        return refusal(503, f"Kafka or the store is not answering ({type(error).__name__}).")
+
+
+class Api:
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._settings = survey, survey.settings
+        self._suppliers = Directory(self._settings, topics.SUPPLIERS)
+        self._items = Directory(self._settings, topics.ITEMS)
+        self._samples: deque[Json] = deque(maxlen=_SAMPLES)
+        self.routes = [
+            web.get("/api/status", self._status),
+            web.get("/api/samples", self._history),
+            web.get("/api/alerts", self._alerts),
+            web.get("/api/shortlists", self._shortlists),
+            web.get("/api/recommendations", self._recommendations),
+            web.get("/api/dead-letters", self._letters),
+            web.post("/api/alerts/snooze", self._snooze),
+            web.post("/api/dead-letters/replay", self._replay),
+        ]
+
+    async def follow(self) -> None:
+        async with asyncio.TaskGroup() as duties:
+            for duty in self._survey.follow, self._suppliers.follow, self._items.follow, self._sample:
+                duties.create_task(duty())
+
+    async def _sample(self) -> None:
+        await self._survey.processes.tried.wait()
+        while True:
+            summary = self._survey.summary()
+            gauges.update(summary, self._survey.alerts.value)
+            jobs = [job for job in summary["jobs"] if job["role"] == "worker"]
+            self._samples.append(
+                {"at": time()} | {of: {job["name"]: job[of] for job in jobs} for of in ("rate", "lag")}
+            )
+            await asyncio.sleep(_SAMPLE_EVERY)
+
+    async def _status(self, request: web.Request) -> web.Response:
+        for source in self._survey.lag, self._survey.processes, self._survey.models:
+            await source.tried.wait()
+        summary = self._survey.summary()
+        if "brief" in request.query:  # the models' histories are most of it
+            del summary["models"]
+        return _json(summary)
+
+    async def _history(self, request: web.Request) -> web.Response:
+        since = _Since.model_validate(request.query).since
+        return _json([sample for sample in self._samples if sample["at"] > since])
+
+    async def _alerts(self, request: web.Request) -> web.Response:
+        asked, source = _AlertsAsked.model_validate(request.query), self._survey.alerts
+        await source.tried.wait()
+        await self._survey.snoozed.tried.wait()
+        if source.last is None:
+            return refusal(503, f"Open alerts are kept in Redis, which is not answering ({source.problem}).")
+        snoozed = self._survey.snoozed.last or {}
+        found = source.last.matching(snoozed, asked.search, asked.shown)
+        chosen = found.of_severity([asked.severity]) if asked.severity else found
+        alerts = chosen.page(snoozed, asked.order, asked.start, asked.size)
+        for alert in alerts:
+            alert["name"] = getattr(self._items.entries.get(alert["sku"]), "name", None)
+            self._name(alert.get("suppliers") or [])
+        return _json(
+            {"total": len(chosen.table), "counts": found.counts(), "stale": bool(source.problem), "rows": alerts}
+        )
+
+    async def _shortlists(self, _: web.Request) -> web.Response:
+        async with asyncio.timeout(_PATIENCE):
+            rankings = await recent.answers(self._settings, topics.RANKINGS, _ANSWERS)
+            events = await recent.events(self._settings, 4 * _ANSWERS) if rankings else {}
+        for ranking in rankings:
+            for shortlist in ranking, *(ranking["lots"] or ()):
+                self._name(shortlist["suppliers"])
+        return _json([ranking | events.get(ranking["event_id"], {}) for ranking in rankings])
+
+    async def _recommendations(self, _: web.Request) -> web.Response:
+        async with asyncio.timeout(_PATIENCE):
+            answers = await recent.answers(self._settings, topics.RECOMMENDATIONS, _ANSWERS)
+        for answer in answers:
+            self._name(answer["new_items"] + answer["next_order"])
+        return _json(answers)
+
+    def _name(self, entries: list[dict[str, Any]]) -> None:
+        for entry in entries:
+            directory, key = (self._items, "item_id") if "item_id" in entry else (self._suppliers, "supplier_id")
+            entry["name"] = getattr(directory.entries.get(entry[key]), "name", None)
+
+    async def _letters(self, request: web.Request) -> web.Response:
+        asked, source = _LettersAsked.model_validate(request.query), self._survey.letters
+        await source.tried.wait()
+        if source.last is None:
+            return refusal(503, f"Dead letters are kept in Kafka, which is not answering ({source.problem}).")
+        letters = [one for one in source.last if asked.shown == "all" or not one["replayed_at"]]
+        for word in set(asked.search.lower().split()):
+            letters = [one for one in letters if word in f"{one['topic']} {one['reason']} {one['preview']}".lower()]
+        rows = letters[asked.start : asked.start + asked.size]
+        return _json({"total": len(letters), "stale": bool(source.problem), "rows": rows})
+
+    async def _snooze(self, request: web.Request) -> web.Response:
+        asked = _Snooze.model_validate_json(await request.read())
+        length = timedelta(seconds=asked.seconds)
+        snooze = await asyncio.to_thread(self._survey.snoozes.set, asked.sku, asked.location, length)
+        await self._survey.snoozed.refresh()
+        return _json(snooze.model_dump(exclude={"format"}))
+
+    async def _replay(self, request: web.Request) -> web.Response:
+        asked = _Replay.model_validate_json(await request.read())
+        outcome = await replay(self._settings, None if asked.ids == "all" else asked.ids)
+        await self._survey.letters.refresh()
+        return _json(outcome)

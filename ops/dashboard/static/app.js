@@ -1,0 +1,82 @@
+// Shows the view that the address names, and keeps it current.
+import * as alerts from "./alerts.js";
+import { recommendations, shortlists } from "./answers.js";
+import { get } from "./api.js";
+import { h, patch } from "./dom.js";
+import * as federation from "./federation.js";
+import { short } from "./format.js";
+import * as letters from "./letters.js";
+import * as models from "./models.js";
+import * as overview from "./overview.js";
+import { banner, empty } from "./parts.js";
+
+const VIEWS = { overview, alerts, shortlists, recommendations, models, federation, "dead-letters": letters };
+const STATES = { ok: "Running", degraded: "Needs attention", down: "Down", lost: "No connection" };
+const EVERY = 2000;
+
+const loaded = {}; // by view: {content, error}
+let status = {};
+let timer;
+let busy = false;
+let again = false;
+
+const current = () => (Object.hasOwn(VIEWS, location.hash.slice(1)) ? location.hash.slice(1) : "overview");
+
+function draw() {
+  const name = current();
+  const view = VIEWS[name];
+  const { content, error } = loaded[name] ?? {};
+  const summary = status.content;
+  const state = status.error ? "lost" : summary?.state;
+  const counts = { alerts: summary?.alerts?.open, "dead-letters": summary?.dead_letters?.waiting };
+  const link = ([key, { title }]) =>
+    h("a", { href: `#${key}`, "aria-current": key === name && "page" }, title, counts[key] > 0 && h("b", short(counts[key])));
+  // Notices stay on the overview; an outage shows everywhere.
+  const findings = (summary?.findings ?? []).filter(({ level }) => view === overview || level === "down");
+
+  document.title = `${view.title} · Purveyor`;
+  patch(document.querySelector("nav"), Object.entries(VIEWS).map(link));
+  patch(document.querySelector("#state"), state && h(`a.dot.tone-${state}`, { href: "#overview" }, STATES[state]));
+  patch(
+    document.querySelector("main"),
+    h("header", h("h1", view.title), h("p.muted", view.about)),
+    h(
+      "div.banners",
+      status.error
+        ? banner("down", `${status.error} What you see may be out of date.`)
+        : findings.map(({ level, text }) => banner(level, text)),
+      !status.error && error && content && banner("degraded", `${error} What you see may be out of date.`),
+    ),
+    h(
+      "div.view",
+      { "data-key": name },
+      content && summary ? view.draw(content, summary) : h("div.card", error ? empty("Not available", error) : empty("Loading…")),
+    ),
+  );
+}
+
+/** One load at a time, so that an old answer never replaces a newer one. */
+async function load() {
+  again = busy;
+  if (busy) return;
+  busy = true;
+  clearTimeout(timer);
+  const name = current();
+  const keep = (promise, last) => promise.then((content) => ({ content }), ({ message }) => ({ ...last, error: message }));
+  try {
+    await Promise.all([
+      keep(get("status", { brief: "" }), status).then((result) => (status = result)).then(draw),
+      keep(VIEWS[name].load(), loaded[name]).then((result) => (loaded[name] = result)).then(draw),
+    ]);
+  } finally {
+    busy = false;
+    if (again || !document.hidden) timer = setTimeout(load, again ? 0 : EVERY);
+  }
+}
+
+addEventListener("redraw", draw);
+addEventListener("reload", load);
+addEventListener("hashchange", () => (draw(), scrollTo(0, 0), load()));
+document.addEventListener("visibilitychange", load);
+draw();
+load();

@@ -1,0 +1,94 @@
+import { get } from "./api.js";
+import { chart } from "./chart.js";
+import { h } from "./dom.js";
+import { ago, capital, counted, duration, figure, figureName, whole } from "./format.js";
+import { card, controls, empty, meter, pill, table, tile } from "./parts.js";
+
+export const title = "Models";
+export const about = "What is serving, and how its answers compare with what happened afterwards.";
+export const load = () => get("status");
+
+const TONES = { serving: "ok", released: "ok", held: "degraded", refused: "degraded", failed: "down" };
+const query = { kind: "backorder" };
+const outcome = (name) => pill(TONES[name] ?? "notice", capital(name));
+const seconds = (time) => new Date(time) / 1000;
+
+function quality(model) {
+  const points = model.quality.filter((one) => one.figure === model.figure);
+  if (!points.length) return empty("Not measured yet", "The trainer measures it once outcomes of its answers arrive.");
+  const versions = [...new Set(points.map(({ version }) => version))].slice(-4);
+  const series = versions.map((version, n) => ({
+    name: version ?? "Plain rule",
+    colour: (versions.length - n) % 4,
+    points: points.filter((one) => one.version === version).map(({ at, value }) => [seconds(at), value]),
+  }));
+  const times = series.flatMap((one) => one.points.map(([at]) => at));
+  const to = Math.max(...times);
+  return chart("Live quality", series, { from: Math.min(...times, to - 300), to, format: figure, least: 0.1, dots: true });
+}
+
+function drift({ drift, drifted }) {
+  const inputs = Object.entries(drift).slice(0, 5);
+  if (!inputs.length) return empty("Not measured yet", "The trainer compares new inputs with the training data.");
+  const columns = [
+    ["Input", ([name]) => name, "lead"],
+    ["Stability index", ([name, index]) => [figure(index), meter(2 * index, drifted.includes(name) ? "high" : "ok")], "number"],
+  ];
+  return table("drift", columns, inputs);
+}
+
+function tiles({ serving, live, running, runs, figure: main }) {
+  const now = live.find((one) => one.figure === main);
+  const [last] = runs;
+  return h(
+    "div.tiles.card",
+    tile("Serving", serving ? "Model" : "Plain rule", serving?.version ?? "until a model is trained"),
+    tile("Trained", serving ? ago(serving.trained_at) : "Never", serving && `on ${counted(serving.rows, "row")}`),
+    tile(`Live ${figureName(main)}`, figure(now?.value), now ? `over ${counted(now.cases, "case")}` : "No outcomes yet"),
+    running
+      ? tile("Training", "Running", `since ${ago(running.started_at)}`)
+      : tile("Last run", last ? capital(last.outcome) : "None", last && ago(last.ended_at)),
+  );
+}
+
+function figures({ figures, metrics }) {
+  const shown = Object.entries(Object.keys(figures).length ? figures : metrics).slice(0, 3);
+  return shown.map(([name, value]) => h("p", h("span.muted", `${figureName(name)} `), value >= 100 ? whole(value) : figure(value)));
+}
+
+const VERSION = [
+  ["Version", ({ version, trained_at }) => [h("strong", version), h("p.muted", ago(trained_at))], "lead"],
+  ["Status", ({ status }) => (status === "released" ? pill("notice", "Replaced") : outcome(status))],
+  ["Rows", ({ rows }) => whole(rows), "number"],
+  ["On held-out data", figures, "number"],
+  ["Why", ({ reason }) => capital(reason || " "), "wide"],
+];
+const RUN = [
+  ["Started", (run) => [h("strong", ago(run.started_at)), h("p.muted", run.trigger)], "lead"],
+  ["Outcome", (run) => outcome(run.outcome)],
+  ["Took", (run) => duration(seconds(run.ended_at) - seconds(run.started_at)), "number"],
+  ["Why", ({ reason }) => capital(reason || " "), "wide"],
+];
+
+export function draw({ models }) {
+  if (!models) return h("div.card", empty("Not available", "Models are kept in the store, which cannot be read."));
+  const model = models.find(({ kind }) => kind === query.kind);
+  const { kind, versions, runs } = model;
+  return [
+    controls(query).tabs("kind", models.map((one) => [one.kind, capital(one.kind)])),
+    tiles(model),
+    h(
+      "div.pair",
+      card("Live quality", h("span.muted", figureName(model.figure)), quality(model)),
+      card("Drift", h("span.muted", "since training"), drift(model)),
+    ),
+    card(
+      "Versions",
+      null,
+      versions.length
+        ? table("versions", VERSION, versions)
+        : empty("No model yet", `The trainer makes one when it has enough history. Or run \`purveyor train ${kind} PATH\`.`),
+    ),
+    runs.length > 0 && card("Training runs", null, table("runs", RUN, runs.slice(0, 10))),
+  ];
+}

@@ -1,0 +1,39 @@
+"""Each model's versions, training runs, live quality and drift, from the store."""
+
+from collections import Counter
+from typing import Any
+
+from purveyor.models.kinds import KINDS
+from purveyor.schemas.settings import Settings
+from purveyor.streams.shelf import Shelf
+from purveyor.streams.trainer.journal import Journal
+
+_DRIFTED = 0.25  # the usual line between a moderate and a large population stability index
+
+
+def models(settings: Settings) -> list[dict[str, Any]]:
+    """Versions and runs are newest first, and `quality` oldest first. `live` and `drift` are of what serves now."""
+    shelf, journal, found = Shelf(settings), Journal(settings), []
+    for kind in KINDS.values():
+        versions = shelf.versions(kind.name)[::-1]
+        serving = next((one for one in versions if one["status"] in ("serving", "held")), None)
+        version = serving and serving["version"]
+        runs, checks = journal.runs(kind.name), journal.checks(kind.name).history
+        last = checks[-1] if checks else None
+        drift = dict(Counter(last.drift).most_common()) if last and last.serving == version else {}
+        found.append(
+            {
+                "kind": kind.name,
+                "figure": kind.figure,
+                "serving": serving,
+                "versions": versions,
+                "live": [one.model_dump() for one in last.quality if one.version == version] if last else [],
+                "quality": [{"at": at.at.isoformat(), **one.model_dump()} for at in checks for one in at.quality],
+                "drift": drift,
+                "drifted": [name for name, index in drift.items() if index > _DRIFTED],
+                "runs": [run.model_dump(mode="json") for run in reversed(runs.history)],
+                "running": runs.running and runs.running.model_dump(mode="json", exclude={"token"}),
+                "failures": runs.failures,
+            }
+        )
+    return found

@@ -1,0 +1,129 @@
+"""Everything that is known of the service. Each part is read by itself, so one outage hides nothing else."""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Self
+
+from purveyor.ops.status import learning
+from purveyor.ops.status.findings import findings, state_of
+from purveyor.ops.status.source import Source
+from purveyor.schemas import topics
+from purveyor.schemas.settings import Settings
+from purveyor.streams import cache
+from purveyor.streams.agents import JOBS
+from purveyor.streams.archive.archiver import ARCHIVED
+from purveyor.streams.heartbeat import SILENT_AFTER, heartbeats
+from purveyor.streams.lag import LagMeter
+from purveyor.streams.letters import RecentLetters
+from purveyor.streams.open_alerts import OpenAlerts
+from purveyor.streams.retry import TRANSIENT
+from purveyor.streams.snoozes import Snoozes
+
+Json = dict[str, Any]
+
+_ROLES = {"archive": "trainer", "webhook": "dashboard"}  # who runs the groups that workers do not
+
+
+class Survey:
+    """Use it with `async with`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.redis, self.snoozes = settings, cache.connect(settings), Snoozes(settings)
+        self._groups = {job.name: [topic.name for topic in job.topics] for job in JOBS}
+        self._groups["archive"] = [topic.name for topic in ARCHIVED]
+        if settings.webhook.url:
+            self._groups["webhook"] = [topics.ALERTS.name]
+        self._meter, self._letters = LagMeter(settings, self._groups), RecentLetters(settings)
+        self.lag = Source(self._meter.measure, every=1, patience=8)
+        self.processes = Source(partial(heartbeats, self.redis, settings), every=1, patience=5)
+        self.alerts = Source(partial(OpenAlerts.read, self.redis, settings), every=2, patience=120, share=0.05)
+        self.snoozed = Source(partial(asyncio.to_thread, self.snoozes.active), every=2, patience=20, share=0.05)
+        self.letters = Source(self._letters.refresh, every=3, patience=60, share=0.1)
+        self.models = Source(partial(asyncio.to_thread, learning.models, settings), every=3, patience=30, share=0.05)
+        self.federation = Source(self._rounds, every=5, patience=20, share=0.1)
+        self._of_kafka: list[Source[Any]] = [self.letters, self.federation]
+        self._others: list[Source[Any]] = [self.processes, self.alerts, self.snoozed, self.models]
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._meter.close()
+        with suppress(*TRANSIENT):
+            await self.redis.aclose()
+
+    async def refresh(self) -> None:
+        async def ask_kafka() -> None:
+            await self.lag.refresh()
+            if not self.lag.problem:
+                await asyncio.gather(*(source.refresh() for source in self._of_kafka))
+
+        await asyncio.gather(ask_kafka(), *(source.refresh() for source in self._others))
+
+    async def follow(self) -> None:
+        async with asyncio.TaskGroup() as duties:
+            for source in self.lag, *self._of_kafka, *self._others:
+                duties.create_task(source.follow())
+
+    def summary(self) -> Json:
+        """What `purveyor status --json` writes. A part that cannot be read is null."""
+        beats = self.processes.value
+        summary: Json = {
+            "servers": {
+                "kafka": self.lag.problem,
+                "redis": self.processes.problem,
+                "store": self.models.problem or self.snoozed.problem,
+            },
+            "processes": beats and [one.model_dump(exclude={"format", "at"}) for one in beats],
+            "alerts": self._alerts(),
+            "models": self.models.value,
+            "federation": self.federation.value,
+            "dead_letters": self._dead_letters(),
+        }
+        for process in summary["processes"] or ():
+            process["silent"] = process["age"] > SILENT_AFTER
+        summary["jobs"] = [self._job(name) for name in self._groups]
+        parts = {"open alerts": self.alerts, "dead letters": self.letters, "federation's rounds": self.federation}
+        found = findings(summary, self.settings, {name: one.problem for name, one in parts.items() if one.problem})
+        head = {"format": 1, "at": datetime.now(UTC).isoformat(), "state": state_of(found)}
+        return head | {"findings": [asdict(finding) for finding in found]} | summary
+
+    def _job(self, name: str) -> Json:
+        lags, beats, role = (self.lag.value or {}).get(name), self.processes.value, _ROLES.get(name, "worker")
+        fresh = [one for one in beats or () if one.role == role and one.age <= SILENT_AFTER]
+        rate = sum(one.rates.get(topic, 0) for one in fresh for topic in self._groups[name])
+        return {
+            "name": name,
+            "role": role,
+            "rate": rate if beats is not None and role == "worker" else None,
+            "lag": lags and sum(lag.messages for lag in lags.values()),
+            "stuck": lags and max(lag.stuck for lag in lags.values()),
+            "topics": lags and {topic: asdict(lag) for topic, lag in lags.items()},
+        }
+
+    def _alerts(self) -> Json | None:
+        if (alerts := self.alerts.value) is None:
+            return None
+        active = alerts.matching(self.snoozed.last or {})
+        return {"open": len(active.table), "snoozed": len(alerts.table) - len(active.table), **active.counts()}
+
+    def _dead_letters(self) -> Json | None:
+        if (letters := self.letters.value) is None:
+            return None
+        waiting = Counter(letter["topic"] for letter in letters if not letter["replayed_at"])
+        return {"waiting": waiting.total(), "topics": waiting, "older": self._letters.older}
+
+    async def _rounds(self) -> list[Json]:
+        """Newest first."""
+        if self.settings.federation.roster is None:
+            return []
+        from purveyor.streams.federation.progress import recent_rounds
+
+        return [
+            call.model_dump(mode="json", exclude={"keys"}) | {"stage": call.stage, "roster": list(call.keys)}
+            for call in reversed(await recent_rounds(self.settings))
+        ]
