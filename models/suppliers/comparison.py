@@ -15,7 +15,7 @@ from purveyor.models.suppliers import evaluation
 from purveyor.models.suppliers.activity import MostActive
 from purveyor.models.suppliers.blend import Blend
 from purveyor.models.suppliers.directory import Directory
-from purveyor.models.suppliers.fm import BprSettings
+from purveyor.models.suppliers.fm_fitting import BprSettings
 from purveyor.models.suppliers.history import History, events_in_order
 from purveyor.models.suppliers.paper import PaperModel
 from purveyor.models.suppliers.scorer import Scorer

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ Slots = NDArray[np.bool_]
 class Match:
     supplier_id: str
     cosine: float
+    novelty: float  # the share of the matching words that no past event holds
     words: list[str]
 
 
@@ -109,8 +111,9 @@ class Directory:
         sizes = {stem: len(self._postings.get(stem, ())) for stem in spelled}
         if not any(sizes.values()):
             return []
+        shares = {word: commonness(word) for word in spelled.values()}
         weights = {
-            stem: -math.log(min(max(commonness(word), sizes[stem] / (len(self.ids) + 20), RAREST), 0.9))
+            stem: -math.log(min(max(shares[word], (sizes[stem] - 1) / (len(self.ids) + 20), RAREST), 0.9))
             for stem, word in spelled.items()
         }
         totals, visited, holders = np.zeros(len(self.ids), np.float32), 0, {}
@@ -128,4 +131,7 @@ class Directory:
         for stem, held in holders.items():
             for row in np.flatnonzero(held.take(np.searchsorted(held, slots), mode="clip") == slots):
                 shared[row].append(spelled[stem])
-        return [Match(self.ids[slot], float(cosines[slot]), found) for slot, found in zip(slots, shared, strict=True)]
+        return [
+            Match(self.ids[slot], float(cosines[slot]), fmean(not shares[word] for word in found), found)
+            for slot, found in zip(slots, shared, strict=True)
+        ]

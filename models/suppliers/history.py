@@ -1,18 +1,21 @@
 """Past events, joined with who took part in them."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from purveyor.models.suppliers.query import Query, event_query, lot_query
+from purveyor.models.suppliers.sparse_rows import SparseRows
 from purveyor.schemas.inputs import Participation, ProcurementEvent
 from purveyor.schemas.settings.suppliers import SupplierSettings
 from purveyor.schemas.tables import RECEIVED_AT, TIME, Tables, table_of, to_messages
 from purveyor.schemas.topics import EVENTS, PARTICIPATIONS
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 INVITED, BID, AWARDED, FULFILLED = 1, 2, 3, 4
 STATUSES = {"invited": INVITED, "bid": BID, "awarded": AWARDED, "fulfilled": FULFILLED}
@@ -88,11 +91,13 @@ class History:
     is_lot: NDArray[np.bool_]
     days: NDArray[np.float64]
     suppliers: list[str]
-    stages: csr_array
+    stages: "csr_array"
     """Cases by suppliers: the furthest stage reached. The paper's participation matrix P, graded."""
 
     @classmethod
     def of(cls, tables: Tables) -> Self:
+        from scipy.sparse import csr_array  # workers import this module, and need no SciPy
+
         mentions = outcomes(tables)
         events = events_in_order(tables).join(mentions, on="event_id", how="semi", maintain_order="left")
         mentions = mentions.join(events.select("event_id"), on="event_id", how="semi")
@@ -143,8 +148,8 @@ class History:
         start, end = self.stages.indptr[row : row + 2]
         return [self.suppliers[column] for column in self.stages.indices[start:end]]
 
-    def weights(self, settings: SupplierSettings) -> csr_array:
+    def weights(self, settings: SupplierSettings) -> SparseRows:
         """Cases by suppliers: how much each part counts."""
         worth = [0, settings.invited_weight, 1, settings.awarded_weight, settings.fulfilled_weight]
         stages = self.stages
-        return csr_array((np.array(worth, np.float32)[stages.data], stages.indices, stages.indptr), stages.shape)
+        return SparseRows(np.array(worth, np.float32)[stages.data], stages.indices, stages.indptr, stages.shape[1])

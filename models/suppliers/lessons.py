@@ -4,8 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from purveyor.models.suppliers.fm_fitting import fit_softmax
 from purveyor.models.suppliers.history import History
+from purveyor.models.suppliers.neighbours import PastEvents
 from purveyor.models.suppliers.ranker_fitting import Lesson
+from purveyor.models.suppliers.records import Records
 from purveyor.models.suppliers.signals import Signals
 from purveyor.models.suppliers.vocabulary import Encoded, Vocabulary
 from purveyor.schemas.settings.suppliers import SupplierSettings
@@ -15,6 +18,16 @@ HORIZON = 0.25  # the share that follows each cut
 MOST_QUERIES = 3000  # after each cut
 LESSON = 32  # queries
 _PERFECT_DCG = (1 / np.log2(np.arange(10) + 2)).cumsum().astype(np.float32)
+
+
+def fit_signals(history: History, encoded: Encoded, vocabulary: Vocabulary, settings: SupplierSettings) -> Signals:
+    parts = history.weights(settings)
+    fm = fit_softmax(encoded.fm_x.to_scipy(), parts.to_scipy(), history.days, vocabulary.facet_count)
+    past = PastEvents.of(history, encoded, vocabulary.facet_count, parts, fm.embed(encoded.fm_x))
+    dated = not np.isnan(history.queries[-1].day)
+    return Signals(
+        history.suppliers, float(history.days[-1]), dated, fm, past, Records.of(history, encoded, parts.data)
+    )
 
 
 def _boundary(history: History, share: float) -> int:
@@ -32,8 +45,8 @@ def rehearse(
 ) -> Iterator[Lesson]:
     start = _boundary(history, cut)
     earlier = np.arange(start)
-    signals = Signals.fit(history.take(earlier), encoded.take(earlier), vocabulary, settings)
-    gains = history.weights(settings)
+    signals = fit_signals(history.take(earlier), encoded.take(earlier), vocabulary, settings)
+    gains = history.weights(settings).to_scipy()
     sizes = np.diff(gains.indptr)
     gains = gains[:, np.unique(history.stages[earlier].indices)]
     later = np.arange(start, min(start + int(HORIZON * len(history)), len(history)))

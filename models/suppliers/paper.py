@@ -10,11 +10,13 @@ import simplemma
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from purveyor.models.suppliers.fm import BprSettings, FactorizationMachine, Floats, fit_bpr
+from purveyor.models.suppliers.fm import FactorizationMachine, Floats
+from purveyor.models.suppliers.fm_fitting import BprSettings, fit_bpr
 from purveyor.models.suppliers.history import History
 from purveyor.models.suppliers.query import Query
 from purveyor.models.suppliers.ranker import chance
 from purveyor.models.suppliers.scorer import Limits, Picks, Reasons, Scored, best_within, events_in_words
+from purveyor.models.suppliers.sparse_rows import SparseRows
 from purveyor.schemas.errors import UserError
 
 
@@ -70,7 +72,7 @@ class PaperModel:
 
     def score(self, queries: Sequence[Query], limits: Sequence[Limits], count: int) -> Scored:
         x = _matrix([_features(query, self.language) for query in queries], self._columns)
-        scores = self.fm.scores(self.fm.embed(x))
+        scores = self.fm.scores(self.fm.embed(SparseRows.of(x)))
         chosen, allowed = best_within(scores.copy(), limits, count)
 
         def explain(picks: Picks) -> Reasons:

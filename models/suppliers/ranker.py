@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from purveyor.models.suppliers.fm import Floats
 
@@ -77,14 +76,14 @@ class Ranker:
     attention: Perceptron
     blend: Perceptron
 
-    def run(self, likeness: Floats, features: Floats, took_part: csr_array) -> Pass:
+    def run(self, likeness: Floats, features: Floats, took_part: Floats) -> Pass:
         """The arguments are those of an Evidence, with the first two scaled."""
         queries = len(features)
         say, attention_units = self.attention.forward(likeness.reshape(-1, likeness.shape[2]))
         say = say.reshape(queries, -1, HEADS)
         say = np.exp(say - say.max(axis=1, keepdims=True))
         say /= say.sum(axis=1, keepdims=True)
-        votes = took_part.T @ say.reshape(-1, HEADS)
+        votes = (took_part @ say).reshape(-1, HEADS)
         inputs = np.concatenate([np.log1p(votes / VOTE_FLOOR), features.reshape(len(votes), -1)], axis=1)
         logits, units = self.blend.forward(inputs)
         return Pass(attention_units, say, votes, inputs, units, logits.reshape(queries, -1))

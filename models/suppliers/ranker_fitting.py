@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from purveyor.models.suppliers.fm import Floats
 from purveyor.models.suppliers.ranker import HEADS, VOTE_FLOOR, Pass, Perceptron, Ranker, Scale, chance
@@ -14,8 +13,6 @@ RATE = 0.01
 PULL = 0.7  # of the weights back towards where they began
 ATTENTION_UNITS = 16
 BLEND_UNITS = 32
-POINTWISE = 1.0
-LISTWISE = 1.0
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class Lesson:
 
     likeness: Floats
     features: Floats
-    took_part: csr_array
+    took_part: Floats
     gains: Floats  # queries by candidates: the weight of its part in the event, or 0
     worth: Floats  # by query: one over the DCG of a perfect list
 
@@ -70,7 +67,7 @@ def _error(run: Pass, lesson: Lesson) -> Floats:
     shares /= shares.sum(axis=1, keepdims=True)
     listwise = shares * lesson.gains.sum(axis=1, keepdims=True) - lesson.gains
     pointwise = chance(run.logits) - np.minimum(lesson.gains, 1)
-    return np.asarray((LISTWISE * listwise + POINTWISE * pointwise) * lesson.worth[:, None])
+    return np.asarray((listwise + pointwise) * lesson.worth[:, None])
 
 
 def gradients(ranker: Ranker, lesson: Lesson) -> list[Floats]:
@@ -78,7 +75,8 @@ def gradients(ranker: Ranker, lesson: Lesson) -> list[Floats]:
     run = ranker.run(lesson.likeness, lesson.features, lesson.took_part)
     of_logits = _error(run, lesson).reshape(-1, 1)
     of_units, of_inputs = ranker.blend.slopes(run.units, of_logits)
-    of_say = (lesson.took_part @ (of_inputs[:, :HEADS] / (run.votes + VOTE_FLOOR))).reshape(run.say.shape)
+    of_votes = (of_inputs[:, :HEADS] / (run.votes + VOTE_FLOOR)).reshape(*run.logits.shape, HEADS)
+    of_say = lesson.took_part.transpose(0, 2, 1) @ of_votes
     of_heads = (run.say * (of_say - (run.say * of_say).sum(axis=1, keepdims=True))).reshape(-1, HEADS)
     of_attention_units, _ = ranker.attention.slopes(run.attention_units, of_heads)
     likeness = lesson.likeness.reshape(len(of_heads), -1)

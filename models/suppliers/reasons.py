@@ -50,7 +50,7 @@ class Explainer:
     def explain(
         self, queries: Sequence[Query], encoded: Encoded, evidence: Evidence, run: Pass, picks: Picks
     ) -> Reasons:
-        owners = np.repeat(np.arange(len(picks)), list(map(len, picks)))
+        owners = np.arange(len(picks)).repeat(list(map(len, picks)))
         positions = np.array([pick for picked in picks for pick in picked], np.intp)
         places = owners * evidence.suppliers.shape[1] + positions
         suppliers, records = evidence.suppliers[owners, positions], self._signals.records
@@ -62,22 +62,26 @@ class Explainer:
         contributions[:, PURCHASER] = np.maximum(contributions[:, PURCHASER], NOTABLE)
         rows = zip(
             owners.tolist(),
-            np.argsort(-contributions, axis=1, kind="stable").tolist(),
+            (-contributions).argsort(axis=1, kind="stable").tolist(),
             (contributions >= NOTABLE).sum(axis=1).tolist(),
             self._similar_events(evidence, run, owners, places),
             self._matching_terms(encoded, evidence, picks),
-            records.tallies[evidence.records[owners, positions][:, TALLIED]].tolist(),
+            records.tallies[evidence.records[owners, positions][:, TALLIED]]
+            .reshape(len(places), 2 * len(TALLIED))
+            .tolist(),
             records.last_days[suppliers].tolist(),
             records.events[suppliers].tolist(),
             strict=True,
         )
-        places_of = [("of this purchaser", f"in {query.region}", f"of {query.category}") for query in queries]
+        places_of = [
+            ("of this purchaser", f"in region {query.region}", f"in category {query.category}") for query in queries
+        ]
         reasons: Reasons = [[] for _ in picks]
         for owner, order, notable, similar, terms, tallies, last_day, event_count in rows:
             found = []
             for group in order[:notable]:
                 if group >= PURCHASER:
-                    events, awards = tallies[group - PURCHASER]
+                    events, awards = tallies[2 * (group - PURCHASER) : 2 * (group - PURCHASER + 1)]
                     if events:
                         found.append(_record(events, awards, places_of[owner][group - PURCHASER]))
                 elif reason := similar if group == SIMILAR else terms:
@@ -93,15 +97,9 @@ class Explainer:
         self, evidence: Evidence, run: Pass, owners: NDArray[np.intp], places: NDArray[np.intp]
     ) -> list[str]:
         """For each pick, the two similar events that gave it the most votes."""
-        near, took_part, past = evidence.neighbours, evidence.took_part, self._signals.past
-        neighbours = near.events.shape[1]
-        say = (run.say.sum(axis=2) * (near.likeness[:, :, 0] >= ALIKE)).ravel()
-        row_of = np.full(evidence.suppliers.size, len(places))
-        row_of[places] = np.arange(len(places))
-        voters = np.repeat(np.arange(len(say)), np.diff(took_part.indptr))
-        votes = np.zeros((len(places) + 1, neighbours), np.float32)
-        votes[row_of[took_part.indices], voters % neighbours] = say[voters]
-        votes = votes[:-1]
+        near, past = evidence.neighbours, self._signals.past
+        say = run.say.sum(axis=2) * (near.likeness[:, :, 0] >= ALIKE)
+        votes = evidence.took_part.reshape(-1, say.shape[1])[places] * say[owners]
         counts, first = (votes > 0).sum(axis=1), votes.argmax(axis=1)
         votes[np.arange(len(votes)), first] = 0
         ids, titles = past.ids, past.titles
@@ -120,8 +118,8 @@ class Explainer:
     def _matching_terms(self, encoded: Encoded, evidence: Evidence, picks: Picks) -> list[str]:
         """For each pick, the words that added most to its score in the FM."""
         fm, x, spell, found = self._signals.fm, encoded.fm_x, self._terms.__getitem__, []
-        readable = np.flatnonzero(self._readable[x.indices])
-        terms, weights, starts = x.indices[readable], x.data[readable], np.searchsorted(readable, x.indptr).tolist()
+        (readable,) = self._readable[x.indices].nonzero()
+        terms, weights, starts = x.indices[readable], x.data[readable], readable.searchsorted(x.indptr).tolist()
         for row, picked in enumerate(picks):
             span = slice(starts[row], starts[row + 1])
             drivers = fm.drivers(terms[span], weights[span], fm.supplier_factors[evidence.suppliers[row][list(picked)]])

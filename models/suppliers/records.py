@@ -83,12 +83,12 @@ class Records:
     def find(self, encoded: Encoded, suppliers: NDArray[np.intp]) -> NDArray[np.intp]:
         """Queries by suppliers by recorded facets: the row of `signals` and `tallies`."""
         wanted = encoded.facets[:, :RECORDED, None].astype(np.int64) * len(self.events) + suppliers[:, None, :]
-        rows = np.searchsorted(self.keys, wanted)
+        rows = self.keys.searchsorted(wanted)
         return np.where(self.keys[rows] == wanted, rows, -1).transpose(0, 2, 1)
 
     def value_fit(self, encoded: Encoded, suppliers: NDArray[np.intp]) -> list[Floats]:
         """How far the event's value is above what is usual for the supplier, and how unusual that is."""
-        usual = self.usual_values[suppliers]
+        usual = self.usual_values.take(suppliers, axis=0)
         above = encoded.log_values[:, None] - usual[:, :, 0]
         unknown = np.isnan(above)
         return [np.where(unknown, 0, above), np.where(unknown, 0.7, np.log1p(np.abs(above) / usual[:, :, 1]))]

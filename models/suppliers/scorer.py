@@ -21,7 +21,7 @@ Reasons = list[list[list[str]]]
 def largest(scores: Floats, count: int) -> NDArray[np.intp]:
     """Along the last axis, the positions of the `count` largest scores, in no order."""
     start = max(scores.shape[-1] - count, 0)
-    return np.argpartition(scores, start)[..., start:]
+    return scores.argpartition(start)[..., start:]
 
 
 @dataclass(frozen=True, slots=True)

@@ -147,11 +147,12 @@ class Shortlister:
         qualified = directory.meeting(query.requirements)
         text = f"{query.text} {query.category or ''}"
         matches = directory.search(text, qualified & eligibility.slot_is_newcomer, k, self._scorer.commonness)
-        # History cannot say what a description is worth. A close match rivals the best known supplier, and each
-        # further match counts for less, so that a large directory does not crowd out those with a record.
+        # History cannot say what a description is worth. A close match rivals the best known supplier, and beats it
+        # on words that history has never seen. Each further match counts for less, so that a large directory does
+        # not crowd out those with a record.
         best = max(0.2, max((candidate.score for candidate in pool.values()), default=0))
         for rank, match in enumerate(matches):
-            score = best * min(1.5 * match.cosine, 1) / (1 + rank)
+            score = min(best * min(1.5 * match.cosine, 1) * (0.9 + 0.6 * match.novelty), 1) / (1 + rank)
             index = eligibility.indices.get(match.supplier_id, -1)
             candidate = pool.setdefault(match.supplier_id, Candidate(match.supplier_id, 0, [], -1, index, True))
             if score > candidate.score:

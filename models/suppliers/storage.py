@@ -6,7 +6,6 @@ from typing import Any, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from purveyor.models.model_file import ModelFile, pack, unpack
 from purveyor.models.suppliers.blend import Blend
@@ -14,7 +13,6 @@ from purveyor.models.suppliers.scorer import Scorer
 from purveyor.schemas.errors import UserError
 
 LAYOUT = 1
-_SPARSE = ("data", "indices", "indptr")
 _HALVED = ("_factors", ".directions", ".signals")  # the large tables, which lose nothing that matters in 16 bits
 
 Tensors = dict[str, NDArray[Any]]
@@ -24,8 +22,6 @@ def _flatten(value: Any, name: str) -> Tensors:
     if is_dataclass(value):
         parts = (_flatten(getattr(value, field.name), f"{name}.{field.name}") for field in fields(value))
         return {path: tensor for part in parts for path, tensor in part.items()}
-    if isinstance(value, csr_array):
-        return {f"{name}.{part}": np.asarray(getattr(value, part)) for part in (*_SPARSE, "shape")}
     if isinstance(value, np.ndarray):
         return {name: value.astype(np.float16) if value.dtype == np.float32 and name.endswith(_HALVED) else value}
     return {f"{name}.json": np.frombuffer(zlib.compress(pack(value).data, 1), np.uint8)}
@@ -35,8 +31,6 @@ def _restore(kind: Any, name: str, tensors: Tensors) -> Any:
     if get_origin(kind) is None and isinstance(kind, type) and is_dataclass(kind):
         hints = get_type_hints(kind)
         return kind(*(_restore(hints[field.name], f"{name}.{field.name}", tensors) for field in fields(kind)))
-    if kind is csr_array:
-        return csr_array(tuple(tensors[f"{name}.{part}"] for part in _SPARSE), tuple(tensors[f"{name}.shape"]))
     if name in tensors:
         return tensors[name].astype(np.float32) if tensors[name].dtype == np.float16 else tensors[name]
     return unpack(np.frombuffer(zlib.decompress(tensors[f"{name}.json"].data), np.uint8))

@@ -34,11 +34,15 @@ def words(text: str) -> list[str]:
     return _UNSPACED.sub(_letter_pairs, _PUNCTUATION.sub(" ", plain)).split()
 
 
+def stem(word: str) -> str:
+    return word[:STEM] + "-" if len(word) >= STEM else word
+
+
 def text_terms(text: str) -> set[str]:
     """Words, pairs of words, and the first letters of long words, which stand in for a stemmer in any language."""
     found = words(text)
     terms = set(found)
-    terms.update([word[:STEM] + "-" for word in terms if len(word) >= STEM], map(" ".join, pairwise(found)))
+    terms.update(list(map(stem, terms)), map(" ".join, pairwise(found)))
     return terms
 
 

@@ -9,15 +9,14 @@ from purveyor.models.kinds import NotEnoughData, Progress, silent
 from purveyor.models.model_file import Card, ModelFile, Recipe
 from purveyor.models.suppliers import storage
 from purveyor.models.suppliers.blend import Blend
-from purveyor.models.suppliers.fm import BprSettings
+from purveyor.models.suppliers.fm_fitting import BprSettings
 from purveyor.models.suppliers.history import History
-from purveyor.models.suppliers.lessons import CUTS, Lesson, rehearse
+from purveyor.models.suppliers.lessons import CUTS, Lesson, fit_signals, rehearse
 from purveyor.models.suppliers.paper import PaperModel
 from purveyor.models.suppliers.query import DAY, Query
 from purveyor.models.suppliers.ranker import Ranker
 from purveyor.models.suppliers.ranker_fitting import fit_ranker
 from purveyor.models.suppliers.scorer import Scorer
-from purveyor.models.suppliers.signals import Signals
 from purveyor.models.suppliers.vocabulary import Vocabulary
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.settings.suppliers import SupplierSettings
@@ -72,7 +71,7 @@ def fit_blend(
             progress("Fitting the ranker", 0.7)
             ranker = fit_ranker(lessons)
         progress("Fitting the FM on all events", 0.8)
-        return Blend(vocabulary, Signals.fit(history, encoded, vocabulary, settings), ranker)
+        return Blend(vocabulary, fit_signals(history, encoded, vocabulary, settings), ranker)
 
 
 def _time(query: Query) -> datetime | None:

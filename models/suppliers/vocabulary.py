@@ -5,34 +5,33 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import accumulate, chain, repeat
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from purveyor.models.suppliers.query import Query
-from purveyor.models.suppliers.terms import FACETS, facets, text_terms
+from purveyor.models.suppliers.sparse_rows import SparseRows
+from purveyor.models.suppliers.terms import FACETS, facets, stem, text_terms
 
 MOST_TERMS = 150_000
 LONGEST_TERM = 60  # characters, of a term from text
 CONTEXT_WEIGHT = 0.3
 FACET_WEIGHT = 0.25  # of each, where the whole text has length 1
-IDF_POWER = 1.0
 FM_TERMS = 20_000  # from text
 LONG_TEXT = 60  # terms; in the FM, a longer text is damped so that it does not drown the facets
 
 
 @dataclass(frozen=True)
 class Encoded:
-    x: csr_array  # queries by terms
-    fm_x: csr_array  # queries by the terms that the FM learns
+    x: SparseRows  # queries by terms
+    fm_x: SparseRows  # queries by the terms that the FM learns
     facets: NDArray[np.int32]  # queries by FACETS: the term, or -1
     log_values: NDArray[np.float32]  # NaN where unknown
 
-    def take(self, rows: NDArray[np.intp] | slice) -> "Encoded":
-        return Encoded(self.x[rows], self.fm_x[rows], self.facets[rows], self.log_values[rows])
+    def take(self, rows: NDArray[np.intp]) -> "Encoded":
+        return Encoded(self.x.take(rows), self.fm_x.take(rows), self.facets[rows], self.log_values[rows])
 
 
 @dataclass(frozen=True)
@@ -66,40 +65,41 @@ class Vocabulary:
         return {term: column for column, term in enumerate(self.terms)}
 
     def commonness(self, word: str) -> float:
-        """About the share of the texts that hold the word."""
-        return math.exp(-self.idf[self._columns[word]]) if word in self._columns else 0
+        """About the share of the texts that hold the word, in any form."""
+        column = self._columns.get(stem(word))
+        return 0 if column is None else math.exp(-self.idf[column])
 
     def encode(self, queries: Sequence[Query]) -> Encoded:
         """Text is TF-IDF with binary counts, scaled to length 1. Facets have a fixed weight."""
         found: list[int] = []
-        ends, facet_rows, from_context = [0], [], []
+        counts, facet_rows, from_context = [], [], []
         column_of, unknown = self._columns.get, repeat(-1)
         for query in queries:
-            own, facet_columns = text_terms(query.text), list(map(column_of, facets(query), unknown))
+            start, facet_columns = len(found), list(map(column_of, facets(query), unknown))
             facet_rows.append(facet_columns[: len(FACETS)])
+            own = {*facet_columns, *map(column_of, text_terms(query.text), unknown), -1}
             # Sorted, because the order of a set, and so the rounding of sums, differs between processes.
-            found += sorted([*facet_columns, *map(column_of, own, unknown)])
+            found += sorted(own)[1:]
             if query.context:
-                start = len(found)
-                found += sorted(map(column_of, text_terms(query.context) - own, unknown))
-                from_context += range(start, len(found))
-            ends.append(len(found))
+                more = sorted(set(map(column_of, text_terms(query.context), unknown)) - own)
+                from_context += range(len(found), len(found) + len(more))
+                found += more
+            counts.append(len(found) - start)
 
-        columns, strength = np.array(found, np.int32), np.ones(len(found), np.float32)
-        strength[from_context] = CONTEXT_WEIGHT
-        known = np.flatnonzero(columns >= 0)
-        columns, starts = columns[known], np.searchsorted(known, ends).astype(np.int32)
-        rows, is_text = np.repeat(np.arange(len(queries)), np.diff(starts)), columns >= self.facet_count
-        weights = self.idf[columns] ** IDF_POWER * strength[known] * is_text
-        lengths = np.sqrt(np.bincount(rows, weights**2, len(queries))) + 1e-9
+        columns = np.array(found, np.int32)
+        weights, is_text = self.idf[columns], columns >= self.facet_count
+        weights[from_context] *= CONTEXT_WEIGHT
+        sizes = np.array(counts)
+        rows = np.arange(len(queries)).repeat(sizes)
+        lengths = np.sqrt(np.bincount(rows, weights * weights * is_text, len(queries))) + 1e-9
         weights = np.where(is_text, weights / lengths[rows], FACET_WEIGHT).astype(np.float32)
-        damping = np.minimum(np.sqrt(LONG_TEXT / (np.diff(starts) + 1)), 1).astype(np.float32)
-        damped, learned = np.where(is_text, weights * damping[rows], weights), np.flatnonzero(columns < self.fm_count)
-        fm_rows = damped[learned], columns[learned], np.searchsorted(learned, starts).astype(np.int32)
+        damping = np.minimum(np.sqrt(LONG_TEXT / (sizes + 1)), 1).astype(np.float32)
+        damped, (learned,) = np.where(is_text, weights * damping[rows], weights), (columns < self.fm_count).nonzero()
+        starts = np.array([0, *accumulate(counts)], np.int32)
         log_values = [math.log(query.value) if query.value and query.value > 0 else math.nan for query in queries]
         return Encoded(
-            csr_array((weights, columns, starts), shape=(len(queries), len(self.terms))),
-            csr_array(fm_rows, shape=(len(queries), self.fm_count)),
-            np.array(facet_rows, np.int32).reshape(-1, len(FACETS)),
+            SparseRows(weights, columns, starts, len(self.terms)),
+            SparseRows(damped[learned], columns[learned], learned.searchsorted(starts).astype(np.int32), self.fm_count),
+            np.array(facet_rows, np.int32),
             np.array(log_values, np.float32),
         )

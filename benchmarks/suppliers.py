@@ -1,0 +1,236 @@
+"""Supplier shortlists on three public data sets, beside LightFM. It reads them from PURVEYOR_REAL_DATA.
+
+Times are CPU time on one thread. With no flag: accuracy, fitting and ranking. Each flag measures something else.
+"""
+
+import argparse
+import gzip
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from benchmarks.suppliers_lightfm import LightFmPeer
+from purveyor.models import ranking_metrics
+from purveyor.models.model_file import ModelFile
+from purveyor.models.suppliers import comparison, evaluation, storage, training
+from purveyor.models.suppliers.blend import Blend
+from purveyor.models.suppliers.directory import Directory
+from purveyor.models.suppliers.fm import FactorizationMachine, unit
+from purveyor.models.suppliers.fm_fitting import EPOCHS, fit_softmax
+from purveyor.models.suppliers.history import History
+from purveyor.models.suppliers.query import Query
+from purveyor.models.suppliers.scorer import largest
+from purveyor.models.suppliers.shortlist import CHUNK, Shortlister
+from purveyor.models.suppliers.vocabulary import Vocabulary
+from purveyor.schemas.files import read_tables
+from purveyor.schemas.inputs import Supplier
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.settings.suppliers import SupplierSettings
+from purveyor.schemas.tables import to_messages
+from purveyor.schemas.topics import EVENTS
+from tests.real_data import REAL_DATA
+
+SETS = ("michigan", "italy", "assam")
+SETTINGS = Settings(suppliers=SupplierSettings())
+Column = dict[str, str]
+
+
+class DataSet:
+    def __init__(self, name: str) -> None:
+        folder = REAL_DATA / "suppliers" / name
+        self.past, self.new = (read_tables([folder / f"{part}.jsonl.gz"], [EVENTS]) for part in ("history", "new"))
+        with gzip.open(folder / "answers.jsonl.gz") as file:
+            answers = {answer["event_id"]: answer["participants"] for answer in map(json.loads, file)}
+        new = self.new[EVENTS.name]
+        answered = new.with_columns(participants=pl.Series([answers[event] for event in new["event_id"]]))
+        self.whole = pl.concat([self.past[EVENTS.name], answered])
+        self.queries, self.wanted = evaluation.cases(History.of({EVENTS.name: answered}))
+
+    def ndcg(self, rankings: Sequence[Sequence[str]]) -> float:
+        found = ranking_metrics.hits(rankings, self.wanted, 10)
+        return float(ranking_metrics.ndcg(found, list(map(len, self.wanted)), 10).mean())
+
+    def ndcg_of_columns(self, columns: np.ndarray, history: History) -> float:
+        return self.ndcg([[history.suppliers[column] for column in row] for row in columns.tolist()])
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.process_time()
+    return work(), time.process_time() - start
+
+
+def per_event(rank: Callable[[Any], object], events: Sequence[Any], batch: int) -> float:
+    """Milliseconds, the best of three passes."""
+    events = events[: 100 if batch == 1 else 512]
+    batches = [events[start : start + batch] for start in range(0, len(events), batch)]
+    return min(timed(lambda: [rank(some) for some in batches])[1] for _ in range(3)) * 1000 / len(events)
+
+
+def top_ten(scores: np.ndarray) -> np.ndarray:
+    best = largest(scores, 10)
+    rows = np.arange(len(best))[:, None]
+    return np.asarray(best[rows, (-scores[rows, best]).argsort(axis=1)])
+
+
+def rank_by_fm(vocabulary: Vocabulary, fm: FactorizationMachine, queries: Sequence[Query]) -> np.ndarray:
+    return top_ten(fm.scores(fm.embed(vocabulary.encode(queries).fm_x)))
+
+
+def fm_from_text(history: History, epochs: int) -> Callable[[Sequence[Query]], np.ndarray]:
+    vocabulary = Vocabulary.of(history.queries)
+    x, parts = vocabulary.encode(history.queries).fm_x.to_scipy(), history.weights(SETTINGS.suppliers).to_scipy()
+    return partial(rank_by_fm, vocabulary, fit_softmax(x, parts, history.days, vocabulary.facet_count, epochs))
+
+
+def beside_lightfm(data: DataSet) -> Column:
+    model, seconds = timed(lambda: training.train(data.past, SETTINGS))
+    blend, history = loaded(model), History.of(data.past)
+    peer = LightFmPeer(history)
+    # The peer stops at its best on the test itself, which favours it.
+    peer_ndcg, peer_seconds = max(
+        (data.ndcg_of_columns(top_ten(peer.product(data.queries)), history), spent) for spent in peer.fit()
+    )
+    reached = "never"
+    for epochs in (2, 4, EPOCHS, 2 * EPOCHS):
+        rank, spent = timed(partial(fm_from_text, history, epochs))
+        if data.ndcg_of_columns(rank(data.queries), history) >= peer_ndcg:
+            reached = f"{spent:.1f} ({peer_seconds / spent:.1f}x)"
+            break
+
+    by_fm = partial(rank_by_fm, blend.vocabulary, blend.signals.fm)
+    shortlist = Shortlister(blend, Directory(), SETTINGS.suppliers).answer
+    events = to_messages(EVENTS, data.new[EVENTS.name])
+    predict = per_event(peer.predict, [peer.features([query]) for query in data.queries[:100]], 1)
+    product = per_event(lambda some: top_ten(peer.product(some)), data.queries, CHUNK)
+
+    def versus(milliseconds: float) -> str:
+        return f"{milliseconds:.2f} ({predict / milliseconds:.1f}x)"
+
+    return {
+        "NDCG@10, Purveyor": f"{data.ndcg(evaluation.rankings(blend, data.queries, 10, SETTINGS.suppliers)):.3f}",
+        "NDCG@10, its FM alone": f"{data.ndcg_of_columns(by_fm(data.queries), history):.3f}",
+        "NDCG@10, LightFM": f"{peer_ndcg:.3f}",
+        "Whole training, s": f"{seconds:.1f}",
+        "LightFM's fitting from text, s": f"{peer_seconds:.1f}",
+        "Our FM's, to the same NDCG, s": reached,
+        "Model file, MB": f"{len(model.to_bytes()) / 1e6:.0f}",
+        "LightFM `predict` alone, ms an event": f"{predict:.2f}",
+        "LightFM from text, one at a time": f"{per_event(peer.rank, data.queries, 1):.2f}",
+        "LightFM's factors as one product, in batches": f"{product:.2f}",
+        "FM from text, one at a time": versus(per_event(by_fm, data.queries, 1)),
+        "FM from text, in batches": versus(per_event(by_fm, data.queries, CHUNK)),
+        "Shortlist with reasons, one at a time": versus(per_event(shortlist, events, 1)),
+        "Shortlist with reasons, in batches": versus(per_event(shortlist, events, 256)),
+    }
+
+
+def loaded(model: ModelFile) -> Blend:
+    blend = storage.load(model)
+    assert isinstance(blend, Blend)
+    return blend
+
+
+def baselines(data: DataSet) -> Column:
+    history, fits = (
+        History.of(data.past),
+        comparison.contenders(SETTINGS.suppliers, "paper", tuned=False, replayed=False),
+    )
+    return {
+        f"NDCG@10, {name}": f"{data.ndcg(evaluation.rankings(fit(history), data.queries, 10, SETTINGS.suppliers)):.3f}"
+        for name, fit in fits.items()
+    }
+
+
+def replay(data: DataSet) -> Column:
+    rounds = comparison.Replay({EVENTS.name: data.whole}, SETTINGS, timedelta(14), timedelta(30))
+    fit = comparison.contenders(SETTINGS.suppliers, "default", tuned=False, replayed=True)["Purveyor"]
+    result = comparison.compare(rounds, {"": fit}, [10], SETTINGS.suppliers)
+    return {"Events": f"{result.events:,}", "Retrainings": str(result.rounds), "NDCG@10": f"{result.lines[0].ndcg:.3f}"}
+
+
+def selection(data: DataSet) -> Column:
+    """Each cell is NDCG@10 / the mean cosine between two entries of a list / the share that are newcomers."""
+    blend, column = loaded(training.train(data.past, SETTINGS)), {}
+    index, directions = {supplier: n for n, supplier in enumerate(blend.suppliers)}, unit(blend.factors)
+    choices: list[dict[str, Any]] = [
+        {},
+        {"diversity": 0.5},
+        {"diversity": 0.9},
+        {"newcomer_slots": 1},
+        {"newcomer_slots": 2},
+    ]
+    for choice in choices:
+        settings = SupplierSettings(**choice)
+        lists = evaluation.rankings(blend, data.queries, 10, settings)
+        listed = np.array([[index[supplier] for supplier in found] for found in lists])
+        likeness = ((directions[listed].sum(axis=1) ** 2).sum(axis=1).mean() - 10) / 90
+        newcomers = (blend.event_counts[listed] <= settings.newcomer_events).mean()
+        name = "".join(f"`{name} = {value}`" for name, value in choice.items()) or "Defaults"
+        column[name] = f"{data.ndcg(lists):.3f} / {likeness:.2f} / {newcomers:.0%}"
+    return column
+
+
+def scale(data: DataSet) -> Column:
+    """Generated: ten copies of the set, each with its own purchasers and suppliers, and one-off bidders to 100,000."""
+    events = pl.concat(
+        data.whole.with_columns(
+            pl.col("event_id", "purchaser_id", "region", "description") + f" copy{copy}",
+            pl.col("participants", "winners").list.eval(pl.element() + f" {copy}"),
+        )
+        for copy in range(10)
+    )
+    lacking = 100_000 - events["participants"].explode().n_unique()
+    events = events.with_columns(invited=pl.Series([[f"once {n}"] * (n < lacking) for n in range(len(events))]))
+    model, seconds = timed(lambda: training.train({EVENTS.name: events}, SETTINGS))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    blend, asked = loaded(model), to_messages(EVENTS, events.sample(512, seed=0))
+    directory = Directory(
+        Supplier(supplier_id=supplier, description=text[:200], regions=[f"r{n % 50}"], blocked=n % 100 == 0)
+        for n, (supplier, text) in enumerate(zip(blend.suppliers, events["description"], strict=False))
+    )
+    column = {
+        "Events, suppliers": f"{len(events):,}, {len(blend.suppliers):,}",
+        "Whole training, s": f"{seconds:.0f}",
+        "Peak memory, GB": f"{peak / 1e9:.1f}",
+        "Model file, MB": f"{len(model.to_bytes()) / 1e6:.0f}",
+    }
+    for name, entries in ("no directory", Directory()), ("all in the directory", directory):
+        answer = Shortlister(blend, entries, SETTINGS.suppliers).answer
+        column[f"Shortlist, ms, {name}: alone, batched"] = (
+            f"{per_event(answer, asked, 1):.1f}, {per_event(answer, asked, 256):.1f}"
+        )
+    return column
+
+
+def markdown(columns: dict[str, Column]) -> Iterable[str]:
+    yield f"| | {' | '.join(columns)} |"
+    yield "| --- " * (len(columns) + 1) + "|"
+    for name in next(iter(columns.values())):
+        yield f"| {name} | {' | '.join(column[name] for column in columns.values())} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sets", nargs="+", choices=SETS)
+    flags = parser.add_mutually_exclusive_group()
+    for measure in baselines, replay, selection, scale:
+        flags.add_argument(f"--{measure.__name__}", dest="measure", action="store_const", const=measure)
+    given = parser.parse_args()
+    if not REAL_DATA.is_dir():
+        sys.exit("Skipped: no real data. Set PURVEYOR_REAL_DATA.")
+    names = given.sets or (["assam"] if given.measure is scale else SETS)
+    with threadpool_limits(1):
+        print(*markdown({name: (given.measure or beside_lightfm)(DataSet(name)) for name in names}), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+from purveyor.models.suppliers.history import AWARDED, BID, FULFILLED, INVITED, History, outcomes, suppliers_in
+from purveyor.models.suppliers.terms import text_terms, words
+from purveyor.schemas.inputs import ProcurementEvent
+from tests.models.suppliers.planted import START, new, tables
+
+
+def stages(history):
+    return [
+        {supplier: stage for supplier, stage in zip(history.suppliers, row, strict=True) if stage}
+        for row in history.stages.toarray().tolist()
+    ]
+
+
+def test_repeats_are_merged_and_the_furthest_stage_counts():
+    events = [
+        new("first wording", event_id="a", invited=["x", "y"], participants=["x"], created_at=START),
+        new("no outcome", event_id="b", created_at=START),
+        new("earlier", event_id="c", created_at=START - timedelta(1)),
+        new("last wording", event_id="a", winners=["z"], created_at=START + timedelta(50)),
+    ]
+    parts = [("a", "x", "fulfilled"), ("a", "x", "invited"), ("c", "y", "bid"), ("unknown", "w", "bid")]
+    history = History.of(
+        tables(events, [dict(zip(("event_id", "supplier_id", "status"), p, strict=True)) for p in parts])
+    )
+    assert [query.text for query in history.queries] == ["earlier", "last wording"]
+    assert stages(history) == [{"y": BID}, {"x": FULFILLED, "y": INVITED, "z": AWARDED}]
+    assert np.diff(history.days) == 1
+
+
+def test_a_lot_with_an_outcome_is_a_case_of_its_own():
+    lots = [{"description": "open"}, {"description": "fish", "participants": ["x"], "winners": ["y"]}]
+    event = new("canteen", lots=lots, invited=["z"])
+    history = History.of(tables([event]))
+    assert history.is_lot.tolist() == [False, True]
+    assert stages(history) == [{"x": BID, "y": AWARDED, "z": INVITED}, {"x": BID, "y": AWARDED}]
+    assert sorted(suppliers_in(ProcurementEvent(**event))) == sorted(outcomes(tables([event]))["supplier_id"])
+
+
+def test_undated_events_keep_their_order():
+    history = History.of(tables([new("", event_id=name, winners=["x"]) for name in "cab"]))
+    assert history.event_ids == list("cab")
+    assert (np.diff(history.days) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Steel_beams, 12mm!", ["steel", "beams", "12mm"]),
+        ("STRAßE «Città» l\u2019eau", ["strasse", "citta", "l", "eau"]),
+        ("सड़क निर्माण।", ["सड़क", "निर्माण"]),
+        ("冷藏运输\uff0cTIR", ["冷藏", "藏运", "运输", "tir"]),
+        ("도로 공사", ["도로", "공사"]),
+    ],
+)
+def test_words_in_any_script(text, expected):
+    assert words(text) == expected
+
+
+def test_forms_of_a_word_share_a_term():
+    assert text_terms("перевозка") & text_terms("Перевозки")
