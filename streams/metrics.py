@@ -28,6 +28,10 @@ RESTORES = Counter("purveyor_state_restores", "Times that state lost from Redis 
 MODEL_REFUSALS = Counter("purveyor_model_refusals", "Released models that a worker could not load.", ["kind"])
 MODEL = Gauge("purveyor_model_info", "1 for the version that this worker serves.", ["kind", "version"])
 
+# The trainer.
+ARCHIVED = Counter("purveyor_archived", "Messages written to the archive.", ["topic"])
+TRAINING_RUNS = Counter("purveyor_training_runs", "Training runs that have ended.", ["kind", "outcome"])
+
 # The dashboard, for the whole service. A series is absent while its source cannot be read.
 PROCESSES = Gauge("purveyor_processes", "Processes with a recent heartbeat.", ["role"])
 LAG = Gauge("purveyor_lag_messages", "Messages not yet handled, as the brokers count them.", ["group", "topic"])
@@ -36,8 +40,10 @@ OPEN_ALERTS = Gauge("purveyor_open_alerts", "Firing backorder alerts, snoozed on
 LETTERS_WAITING = Gauge("purveyor_dead_letters_waiting", "Of the newest 10,000, those not replayed.", ["topic"])
 MODEL_AGE = Gauge("purveyor_model_age_seconds", "Time since the released model was trained.", ["kind"])
 QUALITY = Gauge("purveyor_model_quality", "The released model's answers, against later outcomes.", ["kind", "figure"])
+CASES = Gauge("purveyor_model_quality_cases", "The outcomes that the figure rests on.", ["kind", "figure"])
 DRIFT = Gauge("purveyor_model_drift", "Population stability index, against the training data.", ["kind", "input"])
-RUNS = Gauge("purveyor_training_runs", "Of the last 100 runs, those with this outcome.", ["kind", "outcome"])
+RUN_AGE = Gauge("purveyor_training_last_age_seconds", "Time since the last run ended.", ["kind", "outcome"])
+RUN_TOOK = Gauge("purveyor_training_last_duration_seconds", "How long the last run took.", ["kind"])
 RUN_FAILURES = Gauge("purveyor_training_failures", "Runs that have failed in a row, up to now.", ["kind"])
 RUN_SECONDS = Gauge("purveyor_training_running_seconds", "How long the run in progress has taken.", ["kind"])
 FEDERATION_ROUND = Gauge("purveyor_federation_round", "The latest round of the latest run.", ["stage"])
