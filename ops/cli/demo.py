@@ -31,16 +31,20 @@ def demo(
         for name in list(os.environ):
             if name.upper().startswith("PURVEYOR_") and name not in _KEPT:
                 del os.environ[name]
-        os.environ.update(PURVEYOR_CONFIG=os.devnull, PURVEYOR_DATA=scratch, PURVEYOR_PARTITIONS="1")
+        os.environ.update(
+            PURVEYOR_CONFIG=os.devnull,
+            PURVEYOR_DATA=scratch,
+            PURVEYOR_PARTITIONS="1",
+            PURVEYOR_TRAINER__START_AFTER_SECONDS="120",  # the first models are trained below, while Kafka starts
+        )
         settings = Settings()
         logs.configure("warning")
         end = datetime.now(UTC).replace(microsecond=0)
         training = Training(Path(scratch), end)
         try:
             with serving(settings, logs=Path(scratch)) as service:
-                err.print(
-                    f"Purveyor is ready. Ctrl-C stops it and deletes its data.\n{service.addresses()}", soft_wrap=True
-                )
+                err.print("Purveyor is ready. Ctrl-C stops it and deletes its data.")
+                err.print(service.addresses(), soft_wrap=True)
                 asyncio.run(Show(service, training, end, once=once).run())
         finally:
             training.child.kill()

@@ -34,7 +34,8 @@ def generate(size: int = 1600, seed: int = 0, end: datetime = END) -> Tables:
     recipes = {dish: foods for menu in kitchen["cuisines"].values() for dish, foods in menu.items()}
     start = end - timedelta(weeks=WEEKS)
 
-    buyers, products, orders = [], [], []
+    buyers, products = [], []
+    orders: list[dict[str, Any]] = []
     for restaurant in firms(max(1, size // WEEKS), ("Kitchen", "Table", "House", "Corner"), rng):
         buyer_id, cuisine = slug(restaurant), cuisines[rng.integers(len(cuisines))]
         usual = int(rng.integers(len(ranges)))

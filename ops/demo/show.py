@@ -23,7 +23,7 @@ from purveyor.streams.shelf import Entry
 _PAUSE = 9  # seconds between a scenario's steps
 _PICK_UP = 1  # seconds for the worker to load a release
 _PATIENCE = 120  # seconds for an answer that is sure to come
-_SHOWN = 5  # entries of each list
+_SHOWN = 4  # entries of each list
 
 
 class Show:
@@ -74,13 +74,13 @@ class Show:
     async def _play(self, scenario: Scenario, release: asyncio.Task[None]) -> None:
         past, recent = scenario.tables(self._end)
         topic = scenario.kind.answers_on.name
+        # A model has learned its history already, so that can follow the first answer. A plain rule needs it first.
+        later = {name: rows for name, rows in past.items() if name in recent and scenario.waits_for_model}
+        await self._publish({name: rows for name, rows in past.items() if name not in later}, history=True)
         if scenario.waits_for_model:
-            await self._publish({name: rows for name, rows in past.items() if name not in recent}, history=True)
             await release
-        else:
-            await self._publish(past, history=True)
-            if not release.done():
-                err.print(f"The {scenario.kind.name} model is still training. Until it is ready, a plain rule answers.")
+        elif not release.done():
+            err.print(f"The {scenario.kind.name} model is still training. Until it is ready, a plain rule answers.")
         async with reading(Cluster.of(self._settings), self._settings.topic(topic)) as reader:
             for step in scenario.steps(recent):
                 await self._publish(step.asked, history=False)
@@ -94,7 +94,9 @@ class Show:
                     await asyncio.sleep(_PAUSE)
                 elif scenario.always_answered and (worker := self._service.worker.child):
                     raise worker.failure(f"gave no answer on {topic} in {_PATIENCE} s")
+                await self._publish(later, history=True)
                 await self._publish(step.told, history=True)
+                later = {}
 
     async def _publish(self, tables: Tables, *, history: bool) -> None:
         for name, rows in tables.items():

@@ -57,7 +57,7 @@ class Child:
     def wait_until(self, ready: Callable[[], bool], seconds: float = 180) -> None:
         deadline = time.monotonic() + seconds
         while not ready():
-            if self.status:
+            if self.status is not None:
                 raise self.failure(f"stopped with status {self.status}")
             if time.monotonic() > deadline:
                 raise self.failure(f"was not ready after {seconds:.0f} s")
