@@ -88,7 +88,7 @@ def rank_by_fm(vocabulary: Vocabulary, fm: FactorizationMachine, queries: Sequen
 def fm_from_text(history: History, epochs: int) -> Callable[[Sequence[Query]], np.ndarray]:
     vocabulary = Vocabulary.of(history.queries)
     x, parts = vocabulary.encode(history.queries).fm_x.to_scipy(), history.weights(SETTINGS.suppliers).to_scipy()
-    return partial(rank_by_fm, vocabulary, fit_softmax(x, parts, history.days, vocabulary.facet_count, epochs))
+    return partial(rank_by_fm, vocabulary, fit_softmax(x, parts, history.ages, vocabulary.facet_count, epochs))
 
 
 def beside_lightfm(data: DataSet) -> Column:

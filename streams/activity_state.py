@@ -48,4 +48,5 @@ class ActivityState:
 
 
 async def forget_supplier(redis: Redis, settings: Settings, supplier_id: str) -> None:
-    await redis.pipeline().zrem(_ranking_key(settings), supplier_id).delete(_log_key(settings, supplier_id)).execute()
+    await redis.delete(_log_key(settings, supplier_id))
+    await redis.zrem(_ranking_key(settings), supplier_id)

@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -127,9 +127,9 @@ class Directory:
         if len(slots) > count:
             slots = slots[cosines[slots] >= np.partition(cosines[slots], -count)[-count]]
         slots = slots[np.argsort(-cosines[slots], kind="stable")[:count]].astype(np.intc)
-        shared: Sequence[list[str]] = [[] for _ in slots]
+        shared: list[list[str]] = [[] for _ in slots]
         for stem, held in holders.items():
-            for row in np.flatnonzero(held.take(np.searchsorted(held, slots), mode="clip") == slots):
+            for row in np.flatnonzero(held.take(np.searchsorted(held, slots), mode="clip") == slots).tolist():
                 shared[row].append(spelled[stem])
         return [
             Match(self.ids[slot], float(cosines[slot]), fmean(not shares[word] for word in found), found)

@@ -52,11 +52,11 @@ def _used_columns(matrix: csr_array, also: NDArray[np.intp] | None = None) -> tu
 
 
 def fit_softmax(
-    x: csr_array, parts: csr_array, days: NDArray[np.float64], facet_count: int, epochs: float = EPOCHS
+    x: csr_array, parts: csr_array, ages: NDArray[np.float64], facet_count: int, epochs: float = EPOCHS
 ) -> FactorizationMachine:
     """Minimise the cross-entropy of a sampled softmax over suppliers.
 
-    `parts` is events by suppliers, and events of later `days` are drawn more often. Each batch's participants
+    `parts` is events by suppliers, and events of smaller `ages`, in days, are drawn more often. Each batch's participants
     are the negatives of its other events, corrected for how likely they were to be in the batch.
     """
     rng = np.random.default_rng(0)
@@ -65,7 +65,7 @@ def fit_softmax(
     by_term, by_supplier = _Adagrad(fm.term_factors, RATE), _Adagrad(fm.supplier_factors, SUPPLIER_RATE)
     by_weight = _Adagrad(fm.supplier_weights, SUPPLIER_RATE)
     batch = min(BATCH, 8 + events // 16)
-    chance = 0.5 ** ((days.max() - days) / HALF_LIFE)
+    chance = 0.5 ** (ages / HALF_LIFE)
     chance /= chance.sum()
     expected = batch * (chance @ (parts != 0)) + NEGATIVES / suppliers
     correction = np.log(-np.expm1(-expected)).astype(np.float32)

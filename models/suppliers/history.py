@@ -130,6 +130,16 @@ class History:
     def __len__(self) -> int:
         return len(self.queries)
 
+    @property
+    def last_day(self) -> float:
+        """Stray dates far beyond the rest are passed over, or one mistyped year would make all else ancient."""
+        late, middle = self.days[max(len(self) - 3 - len(self) // 200, 0)], self.days[len(self) // 2]
+        return float(self.days[self.days <= late + max(late - middle, 365)][-1])
+
+    @property
+    def ages(self) -> NDArray[np.float64]:
+        return np.maximum(self.last_day - self.days, 0)
+
     def take(self, rows: NDArray[np.intp]) -> Self:
         """Some of the cases, with only the suppliers that took part in them."""
         stages = self.stages[rows]

@@ -22,12 +22,10 @@ _PERFECT_DCG = (1 / np.log2(np.arange(10) + 2)).cumsum().astype(np.float32)
 
 def fit_signals(history: History, encoded: Encoded, vocabulary: Vocabulary, settings: SupplierSettings) -> Signals:
     parts = history.weights(settings)
-    fm = fit_softmax(encoded.fm_x.to_scipy(), parts.to_scipy(), history.days, vocabulary.facet_count)
+    fm = fit_softmax(encoded.fm_x.to_scipy(), parts.to_scipy(), history.ages, vocabulary.facet_count)
     past = PastEvents.of(history, encoded, vocabulary.facet_count, parts, fm.embed(encoded.fm_x))
     dated = not np.isnan(history.queries[-1].day)
-    return Signals(
-        history.suppliers, float(history.days[-1]), dated, fm, past, Records.of(history, encoded, parts.data)
-    )
+    return Signals(history.suppliers, history.last_day, dated, fm, past, Records.of(history, encoded, parts.data))
 
 
 def _boundary(history: History, share: float) -> int:

@@ -46,7 +46,7 @@ class PastEvents:
 
     @classmethod
     def of(cls, history: History, encoded: Encoded, facet_count: int, parts: SparseRows, embedded: Floats) -> Self:
-        ages = (history.days[-1] - history.days).astype(np.float32)
+        ages = history.ages.astype(np.float32)
         postings = encoded.x.to_scipy().T.tocsr()
         postings.data[: postings.indptr[facet_count]] = 0
         for term in np.flatnonzero(np.diff(postings.indptr) > POSTINGS):
@@ -68,7 +68,7 @@ class PastEvents:
     @cached_property
     def _traits(self) -> Floats:
         """Events by (log age, log size)."""
-        return np.log(np.column_stack([self.ages + 30, np.diff(self.parts.indptr)])).astype(np.float32)
+        return np.asarray(np.log(np.column_stack([self.ages + 30, np.diff(self.parts.indptr)])), np.float32)
 
     def nearest(self, encoded: Encoded, embedded: Floats) -> Neighbours:
         x, postings = encoded.x, self.postings

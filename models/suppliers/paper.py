@@ -90,4 +90,6 @@ class PaperModel:
             return reasons
 
         # Divided, so that the best scores do not all round to 1.
-        return Scored(chosen, np.where(allowed, chance(np.take_along_axis(scores, chosen, 1) / 4), -1), explain)
+        return Scored(
+            chosen, np.where(allowed, chance(np.take_along_axis(scores, chosen, 1) / np.float32(4)), -1), explain
+        )

@@ -36,7 +36,7 @@ class Records:
             weights[whole],
             history.stages.data[whole] >= AWARDED,
         )
-        count, ages = len(history.suppliers), history.days[-1] - history.days[rows]
+        count, ages = len(history.suppliers), history.ages[rows]
         sizes = np.diff(history.stages.indptr)[rows]
         recent, lasting = (weights * 0.5 ** (ages / half_life) / np.sqrt(sizes) for half_life in HALF_LIVES)
 
@@ -72,7 +72,7 @@ class Records:
         tallies[:-1] = np.column_stack([np.bincount(cell), np.bincount(cell, won[part])])
         return cls(
             events.astype(np.int32),
-            history.days[-1] - idle,
+            history.last_day - idle,
             np.stack(profiles, axis=1, dtype=np.float32),
             np.stack([mean, spread], axis=1, dtype=np.float32),
             np.append(keys, np.iinfo(np.int64).max),

@@ -11,11 +11,11 @@ from purveyor.models.suppliers import storage
 from purveyor.models.suppliers.blend import Blend
 from purveyor.models.suppliers.fm_fitting import BprSettings
 from purveyor.models.suppliers.history import History
-from purveyor.models.suppliers.lessons import CUTS, Lesson, fit_signals, rehearse
+from purveyor.models.suppliers.lessons import CUTS, fit_signals, rehearse
 from purveyor.models.suppliers.paper import PaperModel
 from purveyor.models.suppliers.query import DAY, Query
 from purveyor.models.suppliers.ranker import Ranker
-from purveyor.models.suppliers.ranker_fitting import fit_ranker
+from purveyor.models.suppliers.ranker_fitting import Lesson, fit_ranker
 from purveyor.models.suppliers.scorer import Scorer
 from purveyor.models.suppliers.vocabulary import Vocabulary
 from purveyor.schemas.settings import Settings

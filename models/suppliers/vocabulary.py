@@ -72,7 +72,8 @@ class Vocabulary:
     def encode(self, queries: Sequence[Query]) -> Encoded:
         """Text is TF-IDF with binary counts, scaled to length 1. Facets have a fixed weight."""
         found: list[int] = []
-        counts, facet_rows, from_context = [], [], []
+        from_context: list[int] = []
+        counts, facet_rows = [], []
         column_of, unknown = self._columns.get, repeat(-1)
         for query in queries:
             start, facet_columns = len(found), list(map(column_of, facets(query), unknown))

@@ -6,7 +6,7 @@ import pytest
 from purveyor.models.suppliers.history import AWARDED, BID, FULFILLED, INVITED, History, outcomes, suppliers_in
 from purveyor.models.suppliers.terms import text_terms, words
 from purveyor.schemas.inputs import ProcurementEvent
-from tests.models.suppliers.planted import START, new, tables
+from tests.models.suppliers.planted import START, events, new, tables
 
 
 def stages(history):
@@ -17,7 +17,7 @@ def stages(history):
 
 
 def test_repeats_are_merged_and_the_furthest_stage_counts():
-    events = [
+    sent = [
         new("first wording", event_id="a", invited=["x", "y"], participants=["x"], created_at=START),
         new("no outcome", event_id="b", created_at=START),
         new("earlier", event_id="c", created_at=START - timedelta(1)),
@@ -25,7 +25,7 @@ def test_repeats_are_merged_and_the_furthest_stage_counts():
     ]
     parts = [("a", "x", "fulfilled"), ("a", "x", "invited"), ("c", "y", "bid"), ("unknown", "w", "bid")]
     history = History.of(
-        tables(events, [dict(zip(("event_id", "supplier_id", "status"), p, strict=True)) for p in parts])
+        tables(sent, [dict(zip(("event_id", "supplier_id", "status"), p, strict=True)) for p in parts])
     )
     assert [query.text for query in history.queries] == ["earlier", "last wording"]
     assert stages(history) == [{"y": BID}, {"x": FULFILLED, "y": INVITED, "z": AWARDED}]
@@ -45,6 +45,12 @@ def test_undated_events_keep_their_order():
     history = History.of(tables([new("", event_id=name, winners=["x"]) for name in "cab"]))
     assert history.event_ids == list("cab")
     assert (np.diff(history.days) > 0).all()
+
+
+def test_a_mistyped_year_does_not_age_the_rest():
+    past = events(50)
+    past[7]["created_at"] = START.replace(year=2124)
+    assert History.of(tables(past)).ages.max() == 49
 
 
 @pytest.mark.parametrize(
