@@ -72,7 +72,11 @@ async def send(batches: Iterator[Keyed], topic: Topic[Message], settings: Settin
                 sent += len(batch)
                 batch = await following
     except (UserError, Oversize, *TRANSIENT) as error:
-        reason = str(error) if isinstance(error, UserError | Oversize) else f"Kafka at {settings.kafka}: {error!r}"
+        reason = (
+            str(error)
+            if isinstance(error, UserError | Oversize)
+            else f"cannot publish to Kafka at {settings.kafka}: {str(error) or 'it timed out'}"
+        )
         before = f"\n{sent:,} messages were published before this. It is safe to publish them again." if sent else ""
         raise UserError(reason + before) from None
     return sent

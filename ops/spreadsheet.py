@@ -16,7 +16,7 @@ Row = tuple[Any, ...]
 
 SHEET_ROWS = 1_048_575  # Excel's limit, less the header
 _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
-_RISK = ("sku", "location", "probability", "status", "severity", "days_of_cover", "shortfall", "as_of", "reasons")
+_RISK = ("sku", "location", "probability", "alert", "severity", "days_of_cover", "shortfall", "as_of", "reasons")
 _ORIGIN = ("basis", "model_version")
 _WIDTHS = {"reasons": 80, "note": 40, "event_id": 28, "supplier_id": 32, "as_of": 18, "rank": 7}
 
@@ -43,6 +43,7 @@ def _risk_rows(results: Iterable[Result]) -> Iterable[Row]:
     def row(result: Result) -> Row:
         as_of = result.get("as_of")
         cells = {
+            "alert": "yes" if result.get("status") == "firing" else "no",
             "as_of": datetime.fromisoformat(as_of) if isinstance(as_of, str) else as_of,
             "reasons": "; ".join(result.get("reasons") or ()),
         }

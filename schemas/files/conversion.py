@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 from functools import cached_property
+from itertools import islice
 
 import polars as pl
 
@@ -20,6 +21,15 @@ from purveyor.schemas.mapping import FILE_NAME, Mapping
 from purveyor.schemas.topics import Topic
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+# For the hint in an error only: a column is never chosen by a guess.
+_ALSO_CALLED = {
+    "sku": ("part no", "item code", "product code", "material", "reference"),
+    "national_inv": ("on hand", "stock", "quantity", "inventory"),
+    "event_id": ("tender id", "proposal id", "rfq"),
+    "purchaser_id": ("buyer", "organisation", "department"),
+    "buyer_id": ("customer id", "account"),
+    "item_id": ("sku", "item code", "product code"),
+}
 _WEEKS = {"days": 1 / 7, "weeks": 1, "months": 365.25 / 12 / 7}
 
 
@@ -76,7 +86,7 @@ class Conversion:
             choices = [name, *filter(None, [stand_in(self.topic, name)])]
             if field.required and all(self._cells(sheet, choice) is None for choice in choices):
                 asked = "item_id" if name == "lines" else name
-                hint = _nearest(asked, [own for own in names if folded(own) not in self.wanted], cutoff=0.3)
+                hint = _nearest(asked, [own for own in names if folded(own) not in self.wanted], cutoff=0)
                 raise UserError(f"no column is {asked}.{hint} Name it with --column {asked}=COLUMN. {listing}")
 
     def convert(self, sheet: Sheet, notation: Notation) -> Converted:
@@ -192,6 +202,9 @@ def _comparable(cells: pl.Series) -> pl.Series:
 
 
 def _nearest(name: str, among: Iterable[str], cutoff: float = 0.5) -> str:
-    by_folded = {folded(own): own for own in among}
-    close = get_close_matches(folded(name), by_folded, n=1, cutoff=cutoff)
-    return f" The nearest is {by_folded[close[0]]!r}." if close else ""
+    def likeness(own: str) -> float:
+        known = (name, *_ALSO_CALLED.get(name, ()))
+        return max(SequenceMatcher(None, folded(one), folded(own[:100])).ratio() for one in known)
+
+    nearest = max(islice(among, 1000), key=likeness, default=None)
+    return f" The nearest is {nearest!r}." if nearest and likeness(nearest) > cutoff else ""

@@ -64,6 +64,7 @@ def document(reopen: Callable[[], IO[str]], wanted: set[str]) -> Iterator[Entry]
     """The records of a document of any size: itself, its elements, or those of the list that it wraps."""
     import ijson
 
+    number = 0
     try:
         prefix = _records_prefix(ijson.parse(_Feed(reopen()), multiple_values=True), wanted)
         feed = _Feed(reopen())
@@ -71,7 +72,9 @@ def document(reopen: Callable[[], IO[str]], wanted: set[str]) -> Iterator[Entry]
             yield number, ValueError(_TOO_DEEP, "") if too_deep(value) else value, feed.end_record()
     except ijson.JSONError as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        raise UserError(f"it is not valid JSON: {' '.join(reason.split('(right here)')[0].split())}") from None
+        raise UserError(
+            f"it is not valid JSON, after {number:,} records: {' '.join(reason.split('(right here)')[0].split())}"
+        ) from None
 
 
 def _records_prefix(events: Iterator[tuple[str, str, Any]], wanted: set[str]) -> str:

@@ -112,9 +112,9 @@ def _json(
         entries = documents.json_lines(chain.from_iterable(_blocks(from_start(), RECORD_CHARACTERS)))
     else:
         entries = documents.document(from_start, wanted)
-    first = list(islice(entries, 1))
+    first = list(islice(entries, 3))
     entries = chain(first, entries)
-    if first and ocds.is_ocds(first[0][1]):
+    if any(ocds.is_ocds(value) for _, value, _ in first):
         summary.format = f"OCDS in {summary.format}"
         entries = ocds.events(entries, mapping.missing)
     return documents.record_sheets(entries)

@@ -99,6 +99,8 @@ class Grid(Sheet):
             return series_of(cells, as_number)
         if as_number and cells.dtype.is_numeric():
             return cells.cast(pl.Float64).fill_nan(None)
+        if cells.dtype == pl.Datetime:
+            return cells.dt.to_string("iso:strict")
         plain = cells.dtype.is_integer() or cells.dtype in (pl.String, pl.Binary, pl.Boolean, pl.Categorical, pl.Date)
         return cells.cast(pl.String) if plain else series_of(cells.to_list(), as_number)
 
