@@ -1,30 +1,32 @@
 """Fitting the ranker that weighs GReS against the other signals, on cases that none of them has seen."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from purveyor.models.items.catalogue import Floats, incidence
+from purveyor.models.items.item_model import ItemModel
 from purveyor.models.items.ledger import Case
+from purveyor.models.items.linear import Demand
 from purveyor.models.items.recommender import Recommender
 from purveyor.models.items.signals import CANDIDATES, SIGNALS
 from purveyor.models.items.towers import ranker
 
 # Where learning starts. It is what remains for a signal that the cases lack, as with a first product.
-RULE = {
-    **{"gres": 0.7, "ease": 0.3, "ordered": 0.5, "strength": 1.5, "ridge": 0.3, "alike": 0.3, "name_match": 1.5},
-    **{"fresh_item": 6, "fresh_category": 2, "standing_item": 1, "standing_category": 0.3},
-}
+RULE = {"gres": 0.7, "ease": 0.3, "ordered": 0.5, "strength": 1.5, "ridge": 0.3, "alike": 0.3, "name_match": 1.5}
+RULE |= {"fresh_item": 6, "fresh_category": 2, "standing_item": 1, "standing_category": 0.3}
+SNAPSHOTS = 10
 HIDDEN = 48, 24
 EPOCHS, BATCH = 12, 64
 
 
-def fit_ranker(recommender: Recommender, cases: Sequence[Case]) -> dict[str, Floats]:
+def fit_ranker(model: ItemModel, demand: Demand, cases: Sequence[Case]) -> dict[str, Floats]:
     rule = np.array([[RULE.get(signal, 0)] * 2 for signal in SIGNALS], np.float32)
-    signals, allowed, wanted = _examples(recommender, cases)
+    signals, allowed, wanted = _examples(model, demand, cases)
     mean, spread = signals[allowed[..., 1]].mean(0), signals[allowed[..., 1]].std(0).nan_to_num()
     scale = torch.where(spread > 1e-4, 1 / spread.clip(0.3), 0)
     shapes = {"first": (len(SIGNALS), HIDDEN[0]), "second": HIDDEN}
@@ -50,10 +52,22 @@ def fit_ranker(recommender: Recommender, cases: Sequence[Case]) -> dict[str, Flo
     return {name: tensor.detach().numpy() for name, tensor in weights().items()}
 
 
-def _examples(recommender: Recommender, cases: Sequence[Case]) -> tuple[Tensor, Tensor, Tensor]:
-    """Signals (cases, candidates, SIGNALS), and for the two lists (cases, candidates, 2) what may and should be in them."""
-    catalogue, parts = recommender.model.catalogue, []
-    for chunk in recommender.chunks(cases):
+def _as_served(model: ItemModel, demand: Demand, cases: Sequence[Case]) -> Iterator[tuple[Recommender, Sequence[Case]]]:
+    """The cases in order, in chunks, each with the trends of a little before it.
+
+    With the trends of one moment, the ranker would learn which items happened to rise just then.
+    """
+    size = -(-len(cases) // SNAPSHOTS)
+    for start in range(0, len(cases), size):
+        until = cases[start].at - 1
+        recommender = Recommender(replace(model, trends=demand.trends(until)))
+        yield from ((recommender, chunk) for chunk in recommender.chunks(cases[start : start + size]))
+
+
+def _examples(model: ItemModel, demand: Demand, cases: Sequence[Case]) -> tuple[Tensor, Tensor, Tensor]:
+    """Signals (cases, candidates, SIGNALS); then what each list may hold, and should: (cases, candidates, 2)."""
+    catalogue, parts = model.catalogue, []
+    for recommender, chunk in _as_served(model, demand, cases):
         signals = recommender.signals([case.buyer for case in chunk], [case.history for case in chunk])
         columns, filled = signals.candidates(CANDIDATES, np.zeros(signals.entry.shape, bool), blended=True)
         outcomes = [case.adopted for case in chunk], [case.ordered for case in chunk]

@@ -84,16 +84,22 @@ class Catalogue:
 
     def name_matches(self, trees: Sequence[Tree]) -> csr_array:
         """(trees, width): the share of each item's name, rare words counting more, that the product's name holds."""
-        word_row, shares = self._name_words
-        return incidence([words(tree.name) for tree in trees], word_row) @ shares
+        return incidence([words(tree.name) for tree in trees], self._word_row) @ self._word_shares
 
     @cached_property
-    def _name_words(self) -> tuple[dict[str, int], csr_array]:
-        named = [words(name) for name in self.names] + [[]] * SPARE
-        word_row = _numbered(sorted(set(chain.from_iterable(named))))
-        found = incidence(named, word_row)
-        weighted = found.multiply(np.log(self.width / found.sum(0)).astype(np.float32)).tocsr()
-        return word_row, unit_rows(weighted, norm=1).T.tocsr()
+    def name_words(self) -> csr_array:
+        """(width, words): TF-IDF of the items' names."""
+        found = incidence([words(name) for name in self.names] + [[]] * SPARE, self._word_row)
+        found.data *= np.log(self.width / found.sum(0))[found.indices]
+        return found
+
+    @cached_property
+    def _word_row(self) -> dict[str, int]:
+        return _numbered(sorted({word for name in self.names for word in words(name)}))
+
+    @cached_property
+    def _word_shares(self) -> csr_array:
+        return unit_rows(self.name_words, norm=1).T.tocsr()
 
     def walk(self, tree: Tree) -> Nodes:
         nodes = [(0, tree.name)]

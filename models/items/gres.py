@@ -9,9 +9,10 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from purveyor.models.items.catalogue import Catalogue, Floats, Rows
 from purveyor.models.items.graph import DomainA
 from purveyor.models.items.lessons import Lessons
-from purveyor.models.items.linear import HALF_LIVES, Demand
+from purveyor.models.items.linear import Demand
 from purveyor.models.items.towers import tower
 from purveyor.models.items.tree2vec import Forest, Tree2vec, pooled
+from purveyor.models.items.trends import TRENDS
 from purveyor.models.items.variant import Variant
 
 WIDTH = 128
@@ -43,7 +44,7 @@ class Gres(nn.Module):
             self.layers[f"{side}_bias"] = torch.zeros(WIDTH)
             for layer in ("attend_a", "attend_b", "hidden", "out"):
                 self.layers[f"{side}_{layer}"] = 0.05 * torch.randn(WIDTH, WIDTH)
-        self.popularity = nn.Parameter(torch.full((len(HALF_LIVES),), 0.2 * (variant.recipe == "default")))
+        self.popularity = nn.Parameter(torch.full((len(TRENDS),), 0.12 * (variant.recipe == "default")))
         self.repeat = nn.Parameter(torch.ones(2))
         self.dropout = nn.Dropout(0.3)
 
@@ -83,10 +84,16 @@ class Fitting:
         self.own = np.array([demand.buyer_row[buyer] for buyer in lessons.buyers])
         starts = np.quantile(lessons.at, np.arange(PERIODS) / PERIODS, method="lower")
         self.period = np.searchsorted(starts, lessons.at, side="right") - 1
-        self.trends = self._tensor(np.stack([demand.trend(start - 1) for start in starts]))
+        self.trends = self._tensor(np.stack([demand.item_trends(start - 1) for start in starts]))
         self.paper = network.variant.recipe == "paper"
+        # A buyer's past is enough to tell the lessons apart, so what reads it learns slowly, or it would memorise them.
+        slow = [network.ordered, network.layers["standing"], *network.own.parameters()]
+        rest = [each for each in network.parameters() if all(each is not other for other in slow)]
         self.optimizer = torch.optim.AdamW(
-            network.parameters(), lr=0.0015 if self.paper else 0.005, weight_decay=0 if self.paper else 0.1, fused=True
+            [{"params": slow, "lr": 0.0015}, {"params": rest}],
+            lr=0.0015 if self.paper else 0.005,
+            weight_decay=0 if self.paper else 0.3,
+            fused=True,
         )
 
     @property

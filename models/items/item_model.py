@@ -15,12 +15,14 @@ from purveyor.models.items.catalogue import Catalogue, Floats, Rows
 from purveyor.models.items.context import Product
 from purveyor.models.items.history import History
 from purveyor.models.items.precedents import Precedents
+from purveyor.models.items.trends import Trends
 from purveyor.models.items.variant import Variant
 from purveyor.models.model_file import pack, unpack
 from purveyor.schemas.errors import UserError
 
 FORMAT = 1
 COMPANIONS = 4
+_LINKS, _PEERS = ("neighbours", "namesakes"), ("peer_tastes", "peer_adoptions")
 _PRECEDENTS = "term_items", "described", "ordered"
 _SPARSE_PARTS = "data", "indices", "indptr", "shape"
 
@@ -31,10 +33,10 @@ StoredTree2vec = tuple[Catalogue, Variant, Mapping[str, Floats]]
 class ItemModel:
     catalogue: Catalogue
     variant: Variant
-    until: int  # the end of its data
     buyers: list[str]
-    trend: Floats  # (width, half-lives)
-    neighbours: csr_array  # (width, width)
+    trends: Trends  # at the end of its data
+    neighbours: csr_array  # (width, width): EASE
+    namesakes: csr_array  # (width, width)
     precedents: Precedents
     gres: Mapping[str, Floats] = field(default_factory=dict)  # empty in the blend without it
     ranker: Mapping[str, Floats] = field(default_factory=dict)  # empty where GReS is unblended
@@ -55,7 +57,7 @@ class ItemModel:
     @cached_property
     def popularity(self) -> Floats:
         """(width,): each item's bias."""
-        return self.trend @ self.gres["popularity"] if self.gres else self.trend.mean(1)
+        return self.trends.items @ self.gres["popularity"] if self.gres else self.trends.items.mean(1)
 
     @cached_property
     def companions(self) -> Rows:
@@ -70,18 +72,18 @@ class ItemModel:
         return companions
 
     def to_tensors(self) -> dict[str, NDArray[Any]]:
-        about = {"format": FORMAT, "catalogue": self.catalogue, "variant": self.variant, "until": self.until}
+        about = {"format": FORMAT, "catalogue": self.catalogue, "variant": self.variant, "buyers": self.buyers}
         tensors: dict[str, NDArray[Any]] = {
-            "about": pack({**about, "buyers": self.buyers}),
-            "trend": self.trend,
+            "about": pack({**about, "until": self.trends.until}),
+            "trends": self.trends.items,
             "usual": self.precedents.usual,
             "histories": np.frombuffer(msgspec.msgpack.encode(self.histories), np.uint8),
             "product_digests": np.frombuffer(b"".join(self.products), np.uint8).reshape(-1, 16),
             "product_vectors": np.array(list(self.products.values()), np.float16),
         }
-        matrices = {name: getattr(self.precedents, name) for name in _PRECEDENTS} | {"neighbours": self.neighbours}
-        for name, matrix in matrices.items():
-            tensors |= {f"{name}.{part}": np.asarray(getattr(matrix, part)) for part in _SPARSE_PARTS}
+        for owner, names in (self, _LINKS), (self.trends, _PEERS), (self.precedents, _PRECEDENTS):
+            for name in names:
+                tensors |= {f"{name}.{part}": np.asarray(getattr(getattr(owner, name), part)) for part in _SPARSE_PARTS}
         for name, weights in {"gres": self.gres, "ranker": self.ranker}.items():
             tensors |= {f"{name}.{part}": tensor for part, tensor in weights.items()}
         return tensors
@@ -91,24 +93,22 @@ class ItemModel:
         about = unpack(tensors["about"])
         if about["format"] > FORMAT:
             raise UserError("This items model was trained by a later Purveyor. Upgrade it, or train the model again.")
-        catalogue = Catalogue(**about["catalogue"])
 
-        def matrix(name: str) -> csr_array:
-            *parts, shape = (tensors[f"{name}.{part}"] for part in _SPARSE_PARTS)
-            return csr_array(tuple(parts), tuple(shape))
+        def matrices(names: tuple[str, ...]) -> dict[str, csr_array]:
+            stored = {name: [tensors[f"{name}.{part}"] for part in _SPARSE_PARTS] for name in names}
+            return {name: csr_array(tuple(parts), tuple(shape)) for name, (*parts, shape) in stored.items()}
 
         return cls(
-            catalogue,
+            Catalogue(**about["catalogue"]),
             Variant(**about["variant"]),
-            about["until"],
             about["buyers"],
-            tensors["trend"],
-            matrix("neighbours"),
-            Precedents(tensors["usual"], *map(matrix, _PRECEDENTS)),
-            _under("gres.", tensors),
-            _under("ranker.", tensors),
-            dict(zip(map(bytes, tensors["product_digests"]), tensors["product_vectors"], strict=True)),
-            msgspec.msgpack.decode(tensors["histories"].data),
+            Trends(about["until"], tensors["trends"], **matrices(_PEERS)),
+            **matrices(_LINKS),
+            precedents=Precedents(tensors["usual"], **matrices(_PRECEDENTS)),
+            gres=_under("gres.", tensors),
+            ranker=_under("ranker.", tensors),
+            products=dict(zip(map(bytes, tensors["product_digests"]), tensors["product_vectors"], strict=True)),
+            histories=msgspec.msgpack.decode(tensors["histories"].data),
         )
 
 

@@ -24,7 +24,8 @@ class Lessons:
     context: Context
     buyers: list[str]
     at: Rows
-    wanted: csr_array  # (lessons, width)
+    ordered: csr_array  # (lessons, width)
+    wanted: csr_array  # with what was taken up soon after, unless a product explains the order
     chance: Floats  # of being shown in an epoch
     plainest: NDArray[np.bool_]  # its fresh products are told by name only, as each case is once
 
@@ -37,6 +38,9 @@ class Lessons:
             [case.buyer for case in told],
             np.array([case.at for case in told]),
             incidence([case.ordered for case in told], catalogue.row, catalogue.width),
+            incidence(
+                [case.ordered + case.adopted * (not case.fresh) for case in told], catalogue.row, catalogue.width
+            ),
             np.array([chance for _, chance in shown], np.float32),
             np.array([not any(case.history.products[each].tree.ingredients for each in case.fresh) for case in told]),
         )

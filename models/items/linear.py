@@ -7,18 +7,20 @@ from numpy.typing import NDArray
 from scipy import linalg
 from scipy.sparse import csr_array, vstack
 
-from purveyor.models.items.catalogue import Catalogue, Floats, incidence, scale_rows
+from purveyor.models.items.catalogue import Catalogue, Floats, incidence, scale_rows, unit_rows
 from purveyor.models.items.history import DAY
 from purveyor.models.items.ledger import Basket
+from purveyor.models.items.trends import ADOPTIONS, ORDERS, Trends
 
-HALF_LIVES = (3, 14, 60, np.inf)  # days
+PEERS, PEER_HALF_LIFE = 2048, 10  # days
+NAMESAKES = 24
 ACTIVE = 4096  # items that the dense solves cover: the most ordered. It bounds their memory at any catalogue size
 NEIGHBOURS = 96  # weights kept for each item
 TERM_ITEMS = 384  # weights kept for each term
 
 
 class Demand:
-    """Baskets as a matrix."""
+    """Baskets, oldest first, as a matrix."""
 
     def __init__(self, baskets: Sequence[Basket], catalogue: Catalogue, buyers: Sequence[str]) -> None:
         self.at = np.array([basket.at for basket in baskets])
@@ -26,25 +28,54 @@ class Demand:
         self.buyer = np.array([self.buyer_row[basket.buyer] for basket in baskets])
         self.matrix = incidence([basket.items for basket in baskets], catalogue.row, catalogue.width)
         self.sizes = np.diff(self.matrix.indptr)
+        pairs = np.repeat(self.buyer, self.sizes) * catalogue.width + self.matrix.indices
+        self.adoptions = self.matrix.copy()
+        self.adoptions.data[:] = 0
+        self.adoptions.data[np.unique(pairs, return_index=True)[1]] = 1
 
-    def trend(self, now: int) -> Floats:
-        """(width, HALF_LIVES): the log of each item's decayed orders up to `now`, over the average item's."""
-        days = (now - self.at[:, None]) / DAY
-        # A very large order says less about each of its items.
-        weights = 0.5 ** (np.maximum(days, 0) / HALF_LIVES) * (days >= 0) / np.sqrt(1 + self.sizes[:, None] / 20)
-        counts = self.matrix.T @ weights + 0.3
+    def trends(self, now: int) -> Trends:
+        adoptions = self.by_buyer(self._decayed(now, PEER_HALF_LIFE), self.adoptions)
+        adoptions.data[adoptions.data < 0.05] = 0
+        adoptions.eliminate_zeros()
+        peers = _most_used(adoptions.T)[:PEERS]
+        tastes = unit_rows(self.by_buyer(self._decayed(now, 200))[peers].sqrt())
+        return Trends(now, self.item_trends(now), tastes.T.tocsr(), adoptions[peers].T.tocsr())
+
+    def _decayed(self, now: int, half_life: float) -> Floats:
+        """Each basket's weight, as of `now`. A very large order says less about each of its items."""
+        days = (now - self.at) / DAY
+        return np.asarray((days >= 0) * 0.5 ** (np.abs(days) / half_life) / np.sqrt(1 + self.sizes / 20), np.float32)
+
+    def item_trends(self, now: int) -> Floats:
+        counted = (self.matrix, ORDERS), (self.adoptions, ADOPTIONS)
+        counts = 0.3 + np.stack(
+            [self._decayed(now, life) @ rows for rows, lives in counted for life in lives.values()], 1
+        )
         return np.asarray(np.log(counts / counts.mean(0)), np.float32)
 
-    def by_buyer(self, weights: NDArray[np.floating]) -> csr_array:
+    def by_buyer(self, weights: NDArray[np.floating], baskets: csr_array | None = None) -> csr_array:
         """(buyers, width): the sum of each buyer's baskets, weighted."""
         places = self.buyer, np.arange(len(self.at))
-        return csr_array((weights, places), (len(self.buyer_row), len(self.at))) @ self.matrix
+        summing = csr_array((weights, places), (len(self.buyer_row), len(self.at)))
+        return summing @ (self.matrix if baskets is None else baskets)
 
     def neighbours(self) -> csr_array:
         """(width, width): EASE on buyers and on single baskets, the recent ones counting more."""
         recency = 0.5 ** (np.linspace(3, 0, len(self.at)))
         rows = vstack([self.by_buyer(recency).sqrt(), scale_rows(self.matrix, np.sqrt(recency))], "csr")
-        return ease(scale_rows(rows, (np.diff(rows.indptr) / 20 + 1) ** -0.25), penalty=5, keep=NEIGHBOURS)
+        return ease(scale_rows(rows, (np.diff(rows.indptr) / 20 + 1) ** -0.25), penalty=10, keep=NEIGHBOURS)
+
+    def namesakes(self, catalogue: Catalogue) -> csr_array:
+        """(width, width): for each item, the active ones with the most alike names, such as its other sizes."""
+        names, active = unit_rows(catalogue.name_words), _most_used(self.matrix)
+        parts, others = [], names[active].T.tocsr()
+        for start in range(0, catalogue.width, ACTIVE):
+            likeness = np.square((names[start : start + ACTIVE] @ others).toarray())
+            # Partitioning is slow on ties.
+            likeness += np.linspace(1e-6, 0, len(active), dtype=np.float32)
+            shape = len(likeness), catalogue.width
+            parts.append(_strongest(likeness, NAMESAKES, np.arange(len(likeness)), active, shape))
+        return vstack(parts, "csr")
 
 
 def ease(rows: csr_array, penalty: float, keep: int) -> csr_array:

@@ -1,4 +1,4 @@
-"""What a fresh product needs, going by the orders that followed earlier products: by ridge regression, and by likeness."""
+"""What a fresh product needs, from the orders that followed earlier ones: by ridge regression, and by likeness."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ _REPEATS = [
     "In the last order",
     *(f"{times_ordered(times)}, including in the last order" for times in range(2, TIMES + 1)),
 ]
-_DEMAND = ["", POPULAR, "Selling faster lately"]
+_DEMAND = ["", POPULAR, "Selling faster lately", "Lately taken up by similar buyers"]
 
 
 def explain(signals: Signals, columns: Rows, scores: Floats, values: Floats, lengths: Rows) -> list[list[Entry]]:
@@ -30,8 +30,9 @@ def explain(signals: Signals, columns: Rows, scores: Floats, values: Floats, len
     companions = signals.model.companions[columns]
     held = (signals.entry[rows[..., None], companions] >= 0) & (companions != columns[..., None])
     companion = np.where(held.any(2), np.take_along_axis(companions, held.argmax(2)[..., None], 2)[..., 0], -1)
-    rising = (value["trend_weeks"] > 0) & (value["trend_weeks"] > value["popularity"] + 0.5)
+    rising = (value["orders_weeks"] > 0) & (value["orders_weeks"] > value["popularity"] + 0.5)
     demand = np.where(rising, 2, value["popularity"] > 0.7)
+    demand[value["peers"] > np.maximum(value["adoptions_weeks"], 0.5) + 0.7] = 3
     facts = columns, scores.astype(float).round(4), repeats, companion, demand
 
     lists, ids, names = [], catalogue.ids, catalogue.names

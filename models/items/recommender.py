@@ -52,7 +52,7 @@ class Recommender:
         return (things[start : start + size] for start in range(0, len(things), size))
 
     def signals(self, buyers: Sequence[str], histories: Sequence[History]) -> Signals:
-        context = Context.of(histories, self.model.catalogue, self.model.until, self.model.variant.recipe)
+        context = Context.of(histories, self.model.catalogue, self.model.trends.until, self.model.variant.recipe)
         # A model that never saw a product has nothing to say of one through Tree2vec.
         learned = context.products and self.model.products and self.model.gres
         return Signals(self.model, context, buyers, self._product_vectors(context.products) if learned else None)

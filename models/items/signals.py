@@ -9,18 +9,18 @@ from purveyor.models.items.catalogue import Floats, Rows, incidence, unit_rows
 from purveyor.models.items.context import Context
 from purveyor.models.items.habits import BUYER_SIGNALS, HABIT_SIGNALS
 from purveyor.models.items.item_model import ItemModel
+from purveyor.models.items.trends import TRENDS
 from purveyor.models.items.towers import tower
 
 CANDIDATES = 80  # of new items, and as many of the buyer's own
 NEVER = np.float32(-1e9)
 
-TREND_SIGNALS = ("trend_days", "trend_weeks", "trend_months", "popularity")
-ORDER_SIGNALS = ("gres", "gres_lift", "ease", "category_taste")
+ORDER_SIGNALS = ("gres", "gres_lift", "ease", "peers", "namesakes", "category_taste")
 PRODUCT_SIGNALS = (
     *("has_fresh", "has_categories", "has_items", "fresh_item", "fresh_category", "standing_item", "standing_category"),
     *("name_match", "ridge", "alike", "likeness", "chance", "gres_in_category", "chance_in_category"),
 )
-SIGNALS = (*ORDER_SIGNALS, *TREND_SIGNALS, *HABIT_SIGNALS, *BUYER_SIGNALS, *PRODUCT_SIGNALS)
+SIGNALS = (*ORDER_SIGNALS, *TRENDS, *HABIT_SIGNALS, *BUYER_SIGNALS, *PRODUCT_SIGNALS)
 
 
 class Signals:
@@ -32,6 +32,8 @@ class Signals:
         self.entry[habits.buyer, habits.item] = np.arange(len(habits.item))
         self.lift = self._gres(buyers, vectors) if model.gres else np.zeros(context.taste.shape, np.float32)
         self.ease = (context.taste @ model.neighbours).toarray()
+        self.namesakes = (context.taste @ model.namesakes).toarray()
+        self.peers = np.log1p(model.trends.among_peers(context.taste))
         if context.products:
             trees = [product.tree for product in context.products]
             categories = incidence([tree.branches() for tree in trees], catalogue.category_row)
@@ -65,7 +67,7 @@ class Signals:
         habits, known = self.context.habits, len(self.model.catalogue.ids)
         score = self.lift + self.model.popularity
         if blended:
-            score += 12 * self.ease
+            score += 8 * self.ease + 0.7 * self.peers + 2 * self.namesakes
         if blended and self.context.products:
             needed = self.fresh_category[:, self.model.catalogue.category_of]
             score += 3 * (self.ridge + self.alike + self.name_match + needed) + np.float32(20) * self.fresh_item
@@ -107,8 +109,10 @@ class Signals:
             lift
             - (lift * filled).sum(1, keepdims=True) / np.maximum(filled.sum(1, keepdims=True), 1, dtype=np.float32),
             np.arcsinh(40 * self.ease.take(cells)),
+            self.peers.take(cells),
+            np.arcsinh(20 * self.namesakes.take(cells)),
             np.log1p(taste.take(groups).astype(np.float32)),
-            *model.trend.T[:, columns],
+            *model.trends.items.T[:, columns],
             *np.vstack([habits.signals, np.zeros(len(HABIT_SIGNALS), np.float32)]).T[:, self.entry.take(cells)],
             *habits.buyer_signals.T[:, :, None],
         ]

@@ -21,7 +21,6 @@ from purveyor.models.items.ledger import Ledger
 from purveyor.models.items.lessons import Lessons
 from purveyor.models.items.linear import Demand
 from purveyor.models.items.precedents import Precedents
-from purveyor.models.items.recommender import Recommender
 from purveyor.models.items.tree2vec import Forest
 from purveyor.models.items.variant import Variant
 from purveyor.models.kinds import NotEnoughData, Progress, silent
@@ -93,7 +92,7 @@ class Training:
             return replace(self._linear(self.nothing), ranker=self._weigh(self._linear(self.holdout)))
 
     def _weigh(self, earlier: ItemModel) -> dict[str, Floats]:
-        return fit_ranker(Recommender(earlier), self.holdout.cases(self.cases))
+        return fit_ranker(earlier, self._demand(self.nothing), self.holdout.cases(self.cases))
 
     def _demand(self, without: Holdout) -> Demand:
         baskets = [basket for basket in self.ledger.baskets if not without.holds(basket.buyer, basket.at)]
@@ -138,9 +137,9 @@ class Training:
         fresh, until = lessons.context.fresh, int(demand.at[-1])
         taught = np.flatnonzero(lessons.plainest & ~self._held(without) & (np.diff(fresh.indptr) > 0))
         terms = fresh[taught] @ catalogue.term_matrix([product.tree for product in lessons.context.products])
-        precedents = Precedents.of(catalogue, unit_rows(terms), lessons.wanted[taught])
-        trend, neighbours = demand.trend(until), demand.neighbours()
-        return ItemModel(catalogue, self.variant, until, self.buyers, trend, neighbours, precedents)
+        precedents = Precedents.of(catalogue, unit_rows(terms), lessons.ordered[taught])
+        links = demand.neighbours(), demand.namesakes(catalogue)
+        return ItemModel(catalogue, self.variant, self.buyers, demand.trends(until), *links, precedents)
 
     def _with_gres(self, model: ItemModel, fitting: Fitting, products: list[Product] | None = None) -> ItemModel:
         """With the vectors of `products`, or else of those in the lessons."""
