@@ -51,7 +51,7 @@ async def coordinate(
         reader.seek({number: at for number, at in run.minutes.offsets.items() if at <= reader.end.get(number, 0)})
 
         async def announce(call: Round, content: bytes) -> None:
-            await publisher.send(venue.rounds, [(b"rounds", write_round(member, call, content), ())])
+            await publisher.send(venue.rounds, [(b"rounds", write_round(member, call, content), [])])
             watch(call)
 
         try:

@@ -126,7 +126,7 @@ async def join(
                 ):
                     watch(newest[0])
                     value = await asyncio.to_thread(seat.answer, *newest)
-                    await publisher.send(venue.updates, [(member.name.encode(), value, ())])
+                    await publisher.send(venue.updates, [(member.name.encode(), value, [])])
                     active = monotonic()
                 if patience is not None and monotonic() - active > patience:
                     break

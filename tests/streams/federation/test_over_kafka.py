@@ -102,8 +102,8 @@ async def test_a_finished_run_cannot_be_replayed_to_a_party_and_the_next_one_wor
     first, *_ = await whole_run()
     venue = Venue.of(members.settings("party-1"))
     async with venue.listening(venue.rounds) as reader, Publisher(venue.cluster) as publisher:
-        old = [(b"rounds", record.value, ()) async for _, records in reader.catch_up() for record in records]
-        await publisher.send(venue.rounds, [*old[:2], (None, b"junk", ()), *old])
+        old = [(b"rounds", record.value, []) async for _, records in reader.catch_up() for record in records]
+        await publisher.send(venue.rounds, [*old[:2], (None, b"junk", []), *old])
     with pytest.raises(NoRun):
         await joined(members, "party-1", patience=0.5, watch=dies_at(0))
     assert {model.card.version for model in await whole_run()}.isdisjoint([first.card.version])
