@@ -46,7 +46,7 @@ def _alert(alert: Result, most: int | None) -> Iterator[Row]:
         alert["location"],
         alert["severity"] if alert["status"] == "firing" else alert["status"],
         f"{alert['probability']:.0%}",
-        "" if cover is None else f"{cover:,.0f} d",
+        "" if cover is None else f"{cover:,.1f} d",
         "; ".join(reasons),
     )
 

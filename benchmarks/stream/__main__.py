@@ -8,12 +8,13 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.stream import contenders, measures, workload
+from benchmarks.stream import contenders, measures, width, workload
 from benchmarks.stream.rig import Contender, Rig
 from purveyor.ops.servers.kafka import Kafka
 from purveyor.ops.servers.redis import Redis
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import ALERTS
+from purveyor.streams import logs
 
 RATE = 20_000  # offered snapshots a second
 
@@ -54,15 +55,20 @@ def main() -> None:
     parser.add_argument("--peers", default=".", metavar="REGEX", help="of a peer's name and form")
     parser.add_argument("--rounds", type=int, default=3, help="of throughput; the median is given")
     parser.add_argument("--seconds", type=float, default=8, help="at the fixed rate; 0 leaves latency out")
+    parser.add_argument("--width", action="store_true", help="time Purveyor's other paths instead")
     options = parser.parse_args()
     peers = [peer for peer in contenders.PEERS if re.search(options.peers, f"{peer.name} {peer.form}", re.IGNORECASE)]
     contenders.install_quix()
+    logs.configure("error")
     with TemporaryDirectory() as folder, Kafka(Path(folder, "kafka")) as kafka, Redis(Path(folder, "redis")) as redis:
         work = workload.make(contenders.PURVEYOR.backlog, Settings())
         size = sum(map(len, work.values)) / len(work.values)
         print(f"Generated snapshots of {size:.0f} bytes; {len(work.alerts) / len(work.values):.1%} change an alert.\n")
         rig = Rig(kafka.address, redis.url, Path(folder), work)
-        compare(rig, [contenders.PURVEYOR, *peers], options.rounds, options.seconds)
+        if options.width:
+            width.report(rig, RATE)
+        else:
+            compare(rig, [contenders.PURVEYOR, *peers], options.rounds, options.seconds)
 
 
 main()
