@@ -1,0 +1,51 @@
+"""The records that are in Kafka and not yet known to be in the archive."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+import polars as pl
+
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.topics import Topic
+from purveyor.streams.archive.archiver import FLUSH_BYTES, decoded
+from purveyor.streams.archive.files import Archive
+from purveyor.streams.batch import Batch
+from purveyor.streams.feed import group_of
+from purveyor.streams.kafka import Cluster
+from purveyor.streams.reader import Offsets, Reader, reading
+
+
+async def committed(settings: Settings, job: str | None, topic: Topic[Any]) -> dict[int, int]:
+    """How far a job's consumer group has come in each partition in which it has committed."""
+    if job is None:
+        return {}
+    async with Cluster.of(settings).admin() as admin:
+        found = await admin.list_consumer_group_offsets(group_of(settings, job))
+    name = settings.topic(topic.name)
+    return {where.partition: max(0, at.offset) for where, at in found.items() if where.topic == name}
+
+
+async def tables_between(
+    settings: Settings, topic: Topic[Any], reader: Reader, start: Offsets, stop: Offsets
+) -> AsyncIterator[pl.DataFrame]:
+    async for partition, records in reader.between(start, stop):
+        batch = Batch(topic, records, [partition] * len(records), settings.mappings.get(topic.name))
+        for table in await asyncio.to_thread(decoded, batch):
+            yield table
+
+
+async def top_up(settings: Settings, wanted: Iterable[Topic[Any]]) -> None:
+    """Archive what has been published up to now, without waiting for a trainer, which may not be running."""
+    archive = Archive(settings)
+    for topic in wanted:
+        start = await committed(settings, archive.job(), topic)
+        async with reading(Cluster.of(settings), settings.topic(topic.name)) as reader:
+            parts: list[pl.DataFrame] = []
+            async for table in tables_between(settings, topic, reader, start, reader.end):
+                parts.append(table)
+                if sum(part.estimated_size() for part in parts) >= FLUSH_BYTES:
+                    await asyncio.to_thread(archive.write, topic, pl.concat(parts))
+                    parts = []
+            if parts:
+                await asyncio.to_thread(archive.write, topic, pl.concat(parts))
