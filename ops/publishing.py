@@ -35,19 +35,14 @@ def encoded(topic: Topic[Message], batch: pl.DataFrame, bad_row: Callable[[BadRo
         reason = f"the message would have {sizes[at]:,} bytes, and the limit is {limits.MESSAGE_BYTES:,}"
         bad_row(BadRow(batch[FILE][at], batch[ROW][at], "", reason, texts[at]))
     fits = sizes <= limits.MESSAGE_BYTES
-    return list(
-        zip(
-            _keys(topic, batch.select(topic.key).filter(fits)),
-            texts.filter(fits).cast(pl.Binary).to_list(),
-            strict=True,
-        )
-    )
+    keys, values = _keys(topic, batch.select(topic.key).filter(fits)), texts.filter(fits).cast(pl.Binary).to_list()
+    return list(zip(keys, values, strict=True))
 
 
 def _keys(topic: Topic[Message], parts: pl.DataFrame) -> list[bytes]:
-    keys: list[bytes] = (
-        parts.select(pl.concat_str(pl.all(), separator="/", ignore_nulls=True).cast(pl.Binary)).to_series().to_list()
-    )
+    """As `key_of` gives them, which is asked only about the parts that it might change."""
+    joined = parts.select(pl.concat_str(pl.all(), separator="/", ignore_nulls=True)).to_series()
+    keys: list[bytes] = joined.cast(pl.Binary).to_list()
     special = parts.select(pl.any_horizontal(pl.all().str.contains("[%/]|^$"))).to_series().arg_true()
     for at, row in zip(special, parts[special].to_dicts(), strict=True):
         keys[at] = topic.key_of(row).encode()
@@ -60,7 +55,9 @@ async def send(batches: Iterator[Keyed], topic: Topic[Message], settings: Settin
     from purveyor.streams.publisher import Oversize, Publisher
     from purveyor.streams.retry import TRANSIENT
 
-    headers = [(name, b"1") for name in (UNMAPPED_HEADER, HISTORY_HEADER)[: 1 + history]]
+    headers = [(UNMAPPED_HEADER, b"1")]
+    if history:
+        headers.append((HISTORY_HEADER, b"1"))
     sent = 0
     try:
         batch = next(batches, None)  # so that a file of the wrong shape is refused before anything is created
@@ -72,11 +69,9 @@ async def send(batches: Iterator[Keyed], topic: Topic[Message], settings: Settin
                 sent += len(batch)
                 batch = await following
     except (UserError, Oversize, *TRANSIENT) as error:
-        reason = (
-            str(error)
-            if isinstance(error, UserError | Oversize)
-            else f"cannot publish to Kafka at {settings.kafka}: {str(error) or 'it timed out'}"
-        )
+        reason = str(error) or "it timed out"
+        if isinstance(error, TRANSIENT):
+            reason = f"cannot publish to Kafka at {settings.kafka}: {reason}"
         before = f"\n{sent:,} messages were published before this. It is safe to publish them again." if sent else ""
         raise UserError(reason + before) from None
     return sent
