@@ -5,6 +5,7 @@ models/KIND/VERSION.json          its Entry
 models/KIND/releases.json         what serves, what served before, and whether a rollback holds
 """
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
 
@@ -25,6 +26,7 @@ class Entry(BaseModel):
     reason: str
     figures: dict[str, float] = {}  # what the decision rested on
     received_until: datetime | None = None  # for a model trained on the archive, the latest arrival that it saw
+    forgotten: int = 0  # how many `forget`s had been applied to its data
 
 
 class Releases(BaseModel):
@@ -51,9 +53,15 @@ class Shelf:
 
     def entries(self, kind: str) -> list[Entry]:
         """Oldest first."""
-        names = [name for name in self._store.names(f"models/{kind}") if name.endswith(".json")]
-        found = (self._store.read(f"models/{kind}/{name}") for name in names if name != "releases.json")
-        return sorted(map(Entry.model_validate_json, found), key=lambda entry: entry.card.trained_at)
+        found = []
+        for name in self._store.names(f"models/{kind}"):
+            if name.endswith(".json") and name != "releases.json":
+                with suppress(FileNotFoundError):  # pruned meanwhile
+                    found.append(self.entry(kind, name.removesuffix(".json")))
+        return sorted(found, key=lambda entry: entry.card.trained_at)
+
+    def entry(self, kind: str, version: str) -> Entry:
+        return Entry.model_validate_json(self._store.read(f"models/{kind}/{version}.json"))
 
     def record(self, entry: Entry) -> None:
         self._store.write(f"models/{entry.card.kind}/{entry.card.version}.json", entry.model_dump_json().encode())
@@ -66,8 +74,8 @@ class Shelf:
         served = dict.fromkeys(release.version for release in reversed(self.releases(kind).history))
         for entry in self.entries(kind)[:-keep]:
             if entry.card.version not in list(served)[:keep]:
-                self._store.remove(f"models/{kind}/{entry.card.version}.json")
                 self._store.remove(_path(kind, entry.card.version))
+                self._store.remove(f"models/{kind}/{entry.card.version}.json")
 
     def versions(self, kind: str) -> list[dict[str, Any]]:
         """Each entry as flat JSON, with a status: serving, held, released or refused."""

@@ -10,8 +10,10 @@ from purveyor.ops.cli import (
     dead_letters,
     demo,
     evaluate_backorder,
+    evaluate_items,
     evaluate_suppliers,
     federate,
+    forget,
     models,
     publish,
     schemas,
@@ -19,6 +21,7 @@ from purveyor.ops.cli import (
     status,
     tail,
     train,
+    trainer,
     up,
     worker,
 )
@@ -34,12 +37,15 @@ app = typer.Typer(
 )
 for command in demo.demo, up.up, publish.publish, tail.tail, train.train, score.score, worker.worker:
     app.command()(command)
+app.command()(trainer.trainer)
+app.command()(forget.forget)
 app.command()(dashboard.dashboard)
 app.command()(status.status)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(dead_letters.app, name="dead-letters")
 evaluate = typer.Typer(help="Measure a model on files, beside baselines.", no_args_is_help=True)
 evaluate.command()(evaluate_suppliers.suppliers)
+evaluate.command()(evaluate_items.items)
 evaluate.command()(evaluate_backorder.backorder)
 app.command()(schemas.schemas)
 app.add_typer(federate.app, name="federate")

@@ -12,6 +12,7 @@ from purveyor.schemas.errors import UserError
 if TYPE_CHECKING:
     from purveyor.ops.cli.file_reader import FileReader
     from purveyor.schemas.settings import Settings
+    from purveyor.schemas.tables import Tables
 
 
 @with_settings
@@ -26,7 +27,8 @@ def train(
     parties: Annotated[int, typer.Option(min=1, help="backorder: simulate a federation of this many.")] = 1,
     split_by: Annotated[str | None, typer.Option(metavar="COLUMN", help="backorder: how rows go to parties.")] = None,
 ) -> None:
-    """Train a model now, and publish it."""
+    """Train a model now, and publish it. One from the archive must pass the gate first."""
+    from purveyor.models.drift import with_profile
     from purveyor.models.kinds import KINDS
     from purveyor.ops.cli import terminal
     from purveyor.ops.cli.models import release
@@ -39,15 +41,49 @@ def train(
         settings = connected(settings)  # before the work, not after it
     elif not out.parent.is_dir():
         raise UserError(f"--out {out}: there is no folder {out.parent}.")
-    if not paths:
-        raise UserError("Give the files to train on.")
-    tables = reader.tables(paths, KINDS[kind].learns_from, keep=[split_by] if split_by else [])
+    if paths:
+        tables = reader.tables(paths, KINDS[kind].learns_from, keep=[split_by] if split_by else [])
+    elif out is not None:
+        tables = _archived(kind, settings)
+    elif federated:
+        raise UserError("--parties and --split-by only simulate a federation. Give files to train on, or --out.")
+    else:
+        _run_now(kind, settings, recipe)
+        return
     with terminal.progress() as progress:
         model = KINDS[kind].training.train(tables, settings, recipe=recipe, progress=progress, **federated)
+    if out is None or "epsilon" not in model.card.metrics:  # a profile has no noise, and a file may be passed on
+        model = with_profile(model, tables)
     figures = ", ".join(f"{name} {value:.3f}" for name, value in model.card.metrics.items())
     typer.echo(f"Trained on {model.card.rows:,} rows." + (f" On validation: {figures}." if figures else ""), err=True)
     if out is None:
-        release(model, settings, f"trained from {', '.join(path.name for path in paths)}")
+        release(model, settings, f"trained from {', '.join(path.name for path in paths or ())}")
     else:
         out.write_bytes(model.to_bytes())
         typer.echo(f"Wrote {out}.", err=True)
+
+
+def _archived(kind: str, settings: "Settings") -> "Tables":
+    from purveyor.models.kinds import KINDS
+    from purveyor.streams.archive import read_archive
+
+    if not (tables := read_archive(settings, KINDS[kind].learns_from)):
+        raise UserError(f"The archive has no {KINDS[kind].learns_from[0].name}. Give the files to train on.")
+    return tables
+
+
+def _run_now(kind: str, settings: "Settings", recipe: Literal["default", "paper"]) -> None:
+    from purveyor.ops.cli import terminal
+    from purveyor.ops.cli.reaching import run
+    from purveyor.streams.trainer.run import run_by_hand
+
+    with terminal.progress() as progress:
+        ended = run(
+            settings.model_copy(update={"log_level": "critical"}), run_by_hand(settings, kind, recipe, progress)
+        )
+    if ended.outcome != "released":
+        lead = {"refused": f"The gate refused {ended.version}: ", "waiting": ""}.get(
+            ended.outcome, "Nothing was released: "
+        )
+        raise UserError(f"{lead}{ended.reason.rstrip('.')}.")
+    typer.echo(f"Published {kind} {ended.version}: {ended.reason}.", err=True)

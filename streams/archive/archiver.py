@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from time import monotonic
 from typing import Any
 
 import polars as pl
@@ -13,6 +13,7 @@ import structlog
 from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import Topic
+from purveyor.streams import metrics
 from purveyor.streams.archive.answers import ANSWERS, answer_table
 from purveyor.streams.archive.files import Archive
 from purveyor.streams.batch import Batch
@@ -31,21 +32,20 @@ class Archiver:
     def __init__(self, settings: Settings, job: str, member: str) -> None:
         self._archive = Archive(settings)
         self.feed = Feed(settings, job, ARCHIVED, member, _BATCH_SIZE)
-        self.heard_at: dict[str, float] = {}  # by topic: when it last gave a batch
         self._waiting: defaultdict[Topic[Any], list[pl.DataFrame]] = defaultdict(list)
         self._unacknowledged: list[Batch] = []
         self._bytes = 0.0
         self._turn = asyncio.Lock()  # held while the store is away, so that nothing more is fetched
 
-    def holds(self, topic: Topic[Any]) -> bool:
-        """Whether it has rows of the topic that are not yet in a file."""
-        return topic in self._waiting
+    def has_caught_up(self, wanted: Iterable[Topic[Any]]) -> bool:
+        """Whether all that it knows to be in its partitions of these topics is in files."""
+        lag = self.feed.lag()
+        return self.feed.joined and not any(lag[topic.name] or topic in self._waiting for topic in wanted)
 
     async def take(self) -> None:
         async for batch in self.feed.batches():
             rows = await asyncio.to_thread(decoded, batch)
             async with self._turn:
-                self.heard_at[batch.topic.name] = monotonic()
                 self._waiting[batch.topic] += rows
                 self._bytes += sum(part.estimated_size() for part in rows)
                 self._unacknowledged.append(_only_ends(batch))
@@ -63,6 +63,7 @@ class Archiver:
                 if parts:
                     write = partial(asyncio.to_thread, self._archive.write, topic, pl.concat(parts))
                     await persist("writing the archive", write)
+                    metrics.ARCHIVED.labels(topic.name).inc(sum(map(len, parts)))
                 del self._waiting[topic]
             for batch in self._unacknowledged:
                 self.feed.acknowledge(batch)

@@ -1,0 +1,188 @@
+"""A run from the trainer's side: take the lease, have the child do the work, release its model, and record it all."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+import structlog
+from redis.asyncio import Redis
+
+from purveyor.models.kinds import KINDS, ModelKind, Progress, silent
+from purveyor.models.model_file import ModelFile, Recipe
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.settings import Settings
+from purveyor.streams import cache, metrics
+from purveyor.streams.archive.backlog import top_up
+from purveyor.streams.archive.files import Archive
+from purveyor.streams.kafka import ensure_topics
+from purveyor.streams.registry import Registry
+from purveyor.streams.retry import persist
+from purveyor.streams.trainer.child import Failed, in_child
+from purveyor.streams.trainer.journal import Claim, Journal, Run, Runs
+from purveyor.streams.trainer.lease import RENEW_EVERY, Lease
+from purveyor.streams.trainer.schedule import Standing
+from purveyor.streams.trainer.tasks import Result, Retrain
+
+_LONGEST_RUN = 24 * 3600  # seconds
+_PATIENCE = 600  # seconds that a finished model waits for Kafka, Redis or the store
+
+log = structlog.get_logger()
+
+
+class Superseded(Exception):
+    """Another trainer has taken the run over."""
+
+
+class Coach:
+    """Runs one kind of model."""
+
+    def __init__(self, settings: Settings, redis: Redis, kind: ModelKind) -> None:
+        self.kind, self._settings, self._redis = kind, settings, redis
+        self._registry, self._journal = Registry(settings, redis), Journal(settings)
+        self._read = partial(Standing.read, kind, Archive(settings), self._journal, self._registry.shelf)
+
+    async def standing(self) -> Standing:
+        return await asyncio.to_thread(self._read)
+
+    async def run(
+        self,
+        trigger: Callable[[Standing], str | None],
+        *,
+        by_hand: bool = False,
+        recipe: Recipe = "default",
+        progress: Progress = silent,
+    ) -> Run | None:
+        """None if another trainer is at it, or if `trigger`, asked under the lease, sees no reason."""
+        lease = Lease(self._redis, self._settings, self.kind.name)
+        if not await lease.is_free():
+            return None
+        if (await self.standing()).runs.running:  # if Redis was just emptied, its holder will take the lease again
+            await asyncio.sleep(3 * RENEW_EVERY)
+        if not await lease.hold():
+            return None
+        keeping = asyncio.create_task(lease.keep())
+        working = asyncio.create_task(self._under(lease, trigger, by_hand, recipe, progress))
+        try:
+            await asyncio.wait([keeping, working], return_when=asyncio.FIRST_COMPLETED)
+            with suppress(Superseded):
+                if working.done():
+                    return working.result()
+            log.warning("another trainer has taken over", kind=self.kind.name)
+            return None
+        finally:
+            keeping.cancel()
+            working.cancel()
+            await asyncio.wait([working])
+            await lease.release()
+
+    async def _under(
+        self, lease: Lease, trigger: Callable[[Standing], str | None], by_hand: bool, recipe: Recipe, progress: Progress
+    ) -> Run | None:
+        standing = await self.standing()
+        if (why := trigger(standing)) is None:
+            return None
+        runs = standing.runs
+        if runs.running:
+            self._note(runs, runs.running, Result(outcome="failed", reason="its trainer stopped before it was done"))
+        runs.running = claim = Claim(token=lease.token, started_at=datetime.now(UTC), trigger=why)
+        await asyncio.to_thread(self._journal.write_runs, self.kind.name, runs)
+        log.info("training", kind=self.kind.name, because=why)
+        task = Retrain(
+            kind=self.kind.name,
+            serving=standing.releases.serving,
+            digest=runs.digest,
+            forgotten=standing.forgotten,
+            suspect=runs.suspect,
+            recipe=recipe,
+            by_hand=by_hand,
+        )
+        try:
+            async with asyncio.timeout(_LONGEST_RUN):
+                niceness = 0 if by_hand else self._settings.trainer.niceness
+                line, content = await in_child(self._settings, task, progress, niceness)
+            assert line.result
+            release = partial(self._release, lease, standing, line.result, content)
+            result = await persist("releasing a model", release, patience=_PATIENCE)
+        except Superseded:
+            raise
+        except Exception as error:
+            result = Result(outcome="failed", reason=str(error) if isinstance(error, Failed) else repr(error))
+        return await persist(
+            "recording a run", partial(self._record, lease, standing, claim, result), patience=_PATIENCE
+        )
+
+    async def _fence(self, lease: Lease) -> Runs:
+        """A trainer that was frozen may find the lease free again. The claim in the store is then no longer its own."""
+        runs = await asyncio.to_thread(self._journal.runs, self.kind.name)
+        if runs.running is None or runs.running.token != lease.token or not await lease.hold():
+            raise Superseded
+        return runs
+
+    async def _release(self, lease: Lease, before: Standing, result: Result, content: bytes) -> Result:
+        if (entry := result.entry) is None:
+            return result
+        shelf, kind = self._registry.shelf, self.kind.name
+        model = await asyncio.to_thread(ModelFile.from_bytes, content, "The new model") if content else None
+        await self._fence(lease)
+        releases = await asyncio.to_thread(shelf.releases, kind)
+        if releases.serving == entry.card.version:  # by an attempt that failed later on; workers look in the store too
+            return result
+        if model and releases == before.releases:
+            await self._registry.publish(model, entry)
+        else:
+            if model:
+                why = "a rollback holds" if releases.held else f"{releases.serving} was released meanwhile"
+                entry = entry.model_copy(update={"decision": "refused", "reason": f"{why}; {entry.reason}"})
+                result = Result(outcome="withheld", reason=entry.reason, entry=entry)
+            await asyncio.to_thread(shelf.record, entry)
+        await asyncio.to_thread(shelf.prune, kind, self._settings.trainer.keep_versions)
+        return result
+
+    async def _record(self, lease: Lease, before: Standing, claim: Claim, result: Result) -> Run:
+        runs = await self._fence(lease)
+        run = self._note(runs, claim, result)
+        if result.outcome not in ("failed", "withheld"):
+            runs.forgotten = before.forgotten, run.version if result.outcome == "released" else before.releases.serving
+        if result.digest is not None:
+            runs.seen, runs.digest = before.seen, result.digest
+        if result.suspect is not None:
+            runs.suspect = result.suspect
+        await asyncio.to_thread(self._journal.write_runs, self.kind.name, runs)
+        return run
+
+    def _note(self, runs: Runs, claim: Claim, result: Result) -> Run:
+        run = Run(
+            started_at=claim.started_at,
+            ended_at=datetime.now(UTC),
+            trigger=claim.trigger,
+            outcome=result.outcome,
+            reason=result.reason,
+            version=result.entry and result.entry.card.version,
+        )
+        runs.history.append(run)
+        runs.running = None
+        metrics.TRAINING_RUNS.labels(self.kind.name, run.outcome).inc()
+        say = {"failed": log.error, "refused": log.warning}.get(run.outcome, log.info)
+        say("a run ended", kind=self.kind.name, outcome=run.outcome, version=run.version, reason=run.reason)
+        return run
+
+
+async def run_by_hand(settings: Settings, name: str, recipe: Recipe, progress: Progress) -> Run:
+    """On all that has been published, whether or not a trainer is running, and whether or not anything is new."""
+
+    def trigger(standing: Standing) -> str:
+        if standing.releases.held:
+            raise UserError(f"A rollback holds {name} at {standing.releases.serving}. See `purveyor models resume`.")
+        return "it was asked for"
+
+    async with cache.connect(settings) as redis:
+        coach = Coach(settings, redis, KINDS[name])
+        progress("Archiving the latest messages", 0)
+        await ensure_topics(settings)
+        await top_up(settings, coach.kind.learns_from)
+        while not (run := await coach.run(trigger, by_hand=True, recipe=recipe, progress=progress)):
+            progress("Waiting for a trainer's own run to end", 0)
+            await asyncio.sleep(RENEW_EVERY)
+        return run

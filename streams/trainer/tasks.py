@@ -1,0 +1,47 @@
+"""What the trainer asks of its child process, and what comes back."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from purveyor.models.model_file import Kind, Recipe
+from purveyor.schemas.settings import Settings
+from purveyor.streams.shelf import Entry
+from purveyor.streams.trainer.journal import Check, Outcome, Window
+
+
+class Retrain(BaseModel):
+    task: Literal["retrain"] = "retrain"
+    kind: Kind
+    serving: str | None = None
+    digest: str | None = None  # of the last run's data
+    forgotten: int = 0
+    suspect: list[Window] = []
+    recipe: Recipe = "default"
+    by_hand: bool = False
+
+
+class Measure(BaseModel):
+    task: Literal["measure"] = "measure"
+    kind: Kind
+
+
+class Result(BaseModel):
+    outcome: Outcome
+    reason: str
+    entry: Entry | None = None
+    digest: str | None = None  # None where the run did not look at the new data
+    suspect: list[Window] | None = None  # None if as before
+
+
+class Line(BaseModel):
+    """Of the child's output. The bytes of a model follow a line with a result."""
+
+    progress: tuple[str, float] | None = None
+    result: Result | None = None
+    check: Check | None = None
+    error: str | None = None
+
+
+def is_federated(settings: Settings, kind: str) -> bool:
+    return kind == "backorder" and settings.federation.roster is not None
