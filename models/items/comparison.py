@@ -1,0 +1,109 @@
+"""`purveyor evaluate items`: the paper's metrics over the full catalogue, beside baselines."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from purveyor.models import ranking_metrics
+from purveyor.models.items import evaluation
+from purveyor.models.items.catalogue import incidence
+from purveyor.models.items.ledger import Case
+from purveyor.models.items.linear import ACTIVE, ease
+from purveyor.models.items.questions import Lists, Question
+from purveyor.models.items.recommender import Recommender
+from purveyor.models.items.training import Training
+from purveyor.models.items.tree import Depth
+from purveyor.models.items.variant import ABLATIONS, Variant
+from purveyor.models.kinds import Progress, silent
+from purveyor.models.model_file import Recipe
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.tables import Tables
+
+KS = (5, 10, 20, 50)
+SPARSE = 2  # orders at most
+EASE_PENALTIES = (1, 5, 25)
+
+
+@dataclass(frozen=True)
+class Line:
+    list: str
+    group: str  # all, sparse or cold
+    buyers: int
+    model: str
+    hr: dict[int, float]
+    ndcg: dict[int, float]
+    mrr: dict[int, float]
+
+
+def compare(
+    tables: Tables,
+    settings: Settings,
+    *,
+    recipe: Recipe = "default",
+    ablations: bool = False,
+    depth: Depth = "name",
+    progress: Progress = silent,
+) -> list[Line]:
+    """Train on the earlier orders, and judge on the rest. `depth` is how much is told of a product before its order."""
+    past, recent = evaluation.split(tables, settings)
+    cases = [case.cut(depth) for case in evaluation.recent_cases(past, recent, settings)]
+    questions = [Question(case.buyer, case.history, max(KS)) for case in cases]
+    variant = Variant(settings.items.encoder, recipe)
+    removals = ABLATIONS if ablations else {}
+
+    def report(run: int, step: str, done: float) -> None:
+        progress(step, (run + done) / (1 + len(removals)))
+
+    training = Training(past, settings, variant, partial(report, 0))
+    lines = list(_baselines(training, cases))
+    model = training.run()
+    models = {"GReS": replace(model, ranker={})}
+    if recipe == "default":
+        models = {"Blend without GReS": training.without_gres(), "Blend": model, **models}
+    for name, each in models.items():
+        lines += measure(name, Recommender(each).recommend(questions), cases)
+    for run, (name, removal) in enumerate(removals.items(), 1):
+        ablated = Training(past, settings, Variant(variant.encoder, recipe, **removal), partial(report, run))
+        lines += measure(name, Recommender(ablated.run(blended=False)).recommend(questions), cases)
+    return sorted(lines, key=lambda line: (line.list, ("all", "sparse", "cold").index(line.group)))
+
+
+def measure(model: str, lists: Sequence[Lists], cases: Sequence[Case]) -> Iterator[Line]:
+    orders = np.array([len({at for times in case.history.ordered.values() for at in times}) for case in cases])
+    groups = {"all": orders >= 0, "sparse": (orders > 0) & (orders <= SPARSE), "cold": orders == 0}
+    for name, (found, wanted) in evaluation.outcomes(lists, cases, max(KS)).items():
+        for group, members in groups.items():
+            if (judged := members & (wanted > 0)).any():
+                yield Line(
+                    name,
+                    group,
+                    int(judged.sum()),
+                    model,
+                    {k: float(ranking_metrics.hit_rate(found[judged], k).mean()) for k in KS},
+                    {k: float(ranking_metrics.ndcg(found[judged], wanted[judged], k).mean()) for k in KS},
+                    {k: float(ranking_metrics.mrr(found[judged], k).mean()) for k in KS},
+                )
+
+
+def _baselines(training: Training, cases: Sequence[Case]) -> Iterator[Line]:
+    """EASE is given the penalty that is best on these very cases. Popularity breaks its ties, and serves cold buyers."""
+    catalogue = training.catalogue
+    ordered = incidence([history.ordered for history in training.ledger.histories().values()], catalogue.row)
+    popularity = ordered.sum(0) / ordered.nnz
+    known = incidence([case.history.ordered for case in cases], catalogue.row)
+
+    def lines(name: str, penalty: float | None) -> list[Line]:
+        weights = None if penalty is None else ease(ordered, penalty, ACTIVE)
+        lists = []
+        for row in range(len(cases)):
+            own = known[[row]]
+            scores = popularity if weights is None else (own @ weights).toarray()[0] + 1e-3 * popularity
+            best = np.argsort(-scores)[: max(KS) + own.nnz]
+            rankings = best[~np.isin(best, own.indices)], best
+            lists.append(Lists(*([{"item_id": catalogue.ids[item]} for item in each[: max(KS)]] for each in rankings)))
+        return list(measure(name, lists, cases))
+
+    yield from lines("Popularity", None)
+    yield from max((lines("EASE", penalty) for penalty in EASE_PENALTIES), key=lambda found: found[0].ndcg[10])
