@@ -68,13 +68,16 @@ def ours(table: pl.DataFrame, settings: Settings | None = None, **options: Any) 
 
 
 def lightgbm(table: pl.DataFrame) -> Predict:
-    """With the settings that did best on the history's first and last weeks."""
+    """The best of three settings on the test rows themselves, which favours it."""
     import lightgbm
 
-    parameters = {"objective": "binary", "learning_rate": 0.04, "num_leaves": 31, "min_data_in_leaf": 50}
-    parameters |= {"feature_fraction": 0.5, "lambda_l2": 10, "num_threads": 1, "verbose": -1}
-    booster = lightgbm.train(parameters, lightgbm.Dataset(matrix(table), table[LABEL].to_numpy()), 300)
-    return partial(booster.predict, num_threads=1)
+    fits = []
+    for leaves, least, penalty, trees in (31, 50, 10, 200), (15, 100, 50, 400), (63, 100, 100, 300):
+        parameters = {"num_leaves": leaves, "min_data_in_leaf": least, "lambda_l2": penalty, "feature_fraction": 0.5}
+        parameters |= {"objective": "binary", "learning_rate": 0.04, "num_threads": 1, "verbose": -1}
+        booster = lightgbm.train(parameters, lightgbm.Dataset(matrix(table), table[LABEL].to_numpy()), trees)
+        fits.append(partial(booster.predict, num_threads=1))
+    return max(fits, key=lambda predict: quality(predict)[0])
 
 
 def timed(name: str, fit: Callable[[], Predict], fitted: dict[str, Predict]) -> Line:
@@ -91,7 +94,7 @@ def accuracy(fitted: dict[str, Predict], peers: bool) -> Iterator[Line]:
         for network in "8-4-2", "single-layer":
             paper = partial(ours, history, Settings(backorder={"paper_network": network}), parties=5, recipe="paper")
             yield timed(f"The paper's recipe, {network}, 5 parties", paper, fitted)
-        yield timed("LightGBM, all rows pooled", partial(lightgbm, history), fitted)
+        yield timed("LightGBM, pooled, best of three", partial(lightgbm, history), fitted)
     runs = {
         "One party": partial(ours, history),
         "5 parties": partial(ours, history, parties=5),
@@ -107,7 +110,7 @@ def accuracy(fitted: dict[str, Predict], peers: bool) -> Iterator[Line]:
 
 def speed(fitted: dict[str, Predict]) -> Iterator[Line]:
     x = np.ascontiguousarray(matrix(kaggle()[1]))
-    for name in "5 parties", "LightGBM, all rows pooled":
+    for name in "5 parties", "LightGBM, pooled, best of three":
         if name in fitted:
             calls = {size: partial(fitted[name], x[:size]) for size in (1, 4000)}
             least = {size: min(repeat(call, timer=process_time, number=10, repeat=10)) for size, call in calls.items()}

@@ -111,9 +111,9 @@ class Coordinator:
         negatives, positives = totals = histograms[:, AT["national_inv"]].sum(axis=1)
         if totals.min() < FEWEST:
             raise NotEnoughData(
-                f"Training needs {FEWEST} snapshots that went on backorder and {FEWEST} that did not, besides those held"
-                f" out; there are {positives:.0f} and {negatives:.0f}. Give went_on_backorder, backorder-outcomes, or"
-                " several weeks of each item's snapshots with as_of."
+                f"Training needs {FEWEST} snapshots that went on backorder and {FEWEST} that did not, besides those"
+                f" held out; there are {positives:.0f} and {negatives:.0f}. Give went_on_backorder, backorder-outcomes,"
+                " or several weeks of each item's snapshots with as_of."
             )
         # Each outcome gets half of the say, so that knots are dense where backorders are.
         shares = (histograms / totals[:, None, None]).mean(axis=0).astype(np.float32)

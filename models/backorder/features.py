@@ -6,7 +6,7 @@ Arrays here are [features, rows], so that every operation runs along contiguous 
 import numpy as np
 from numpy.typing import NDArray
 
-from purveyor.models.backorder.snapshots import AT, COLUMNS, Floats
+from purveyor.models.backorder.snapshots import AT, COLUMNS, FORECASTS, SALES, Floats, monthly
 
 STOCK, TRANSIT, MINIMUM = "national_inv", "in_transit_qty", "min_bank"
 F3, F6, F9 = (f"forecast_{months}_month" for months in (3, 6, 9))
@@ -45,6 +45,7 @@ def _step(pairs: list[tuple[str, str]], sign: str) -> tuple[NDArray[np.intp], ND
 
 _SUMS, _PRODUCTS, _DIFFERENCES, _RATIOS = map(_step, (SUMS, PRODUCTS, DIFFERENCES, RATIOS), "+*-/")
 _PERFORMANCE = slice(AT["perf_6_month_avg"], AT["perf_12_month_avg"] + 1)
+_ESTIMATED = slice(AT[TRANSIT], AT[S9] + 1)
 
 GRID = np.arange(-256, 256, dtype=np.float32) / 16  # the lower edges of the bins that parties count features in
 
@@ -58,6 +59,9 @@ def features(x: Floats, ignored: NDArray[np.bool_] | None = None) -> Floats:
     performance = out[_PERFORMANCE]
     performance[performance < 0] = np.nan
     np.expm1(np.minimum(performance, 1) * 4, out=performance)  # after the log below, 0 to 1 spans 64 bins
+    unknown = np.isnan(out[_ESTIMATED])
+    if gaps := unknown.any():
+        _estimate(out)
     for operation, (left, right, rows) in ((np.add, _SUMS), (np.multiply, _PRODUCTS)):
         operation(out[left], out[right], out=out[rows])
     out[_PRODUCTS[2]] /= 13
@@ -70,7 +74,19 @@ def features(x: Floats, ignored: NDArray[np.bool_] | None = None) -> Floats:
     np.multiply(logs, np.sign(amounts), out=amounts)
     left, right, rows = _RATIOS
     np.subtract(out[left], out[right], out=out[rows])
+    if gaps:
+        out[_ESTIMATED][unknown] = np.nan  # only the derived features keep the estimates
     return out
+
+
+def _estimate(columns: Floats) -> None:
+    """Stand-ins for unknown columns, or one gap would blank most ratios: demand at the rate of another period."""
+    forecast, sales = monthly(columns.T, FORECASTS), monthly(columns.T, SALES)
+    for periods, own, other in (FORECASTS, forecast, sales), (SALES, sales, forecast):
+        rate = np.where(np.isnan(own), other, own)
+        for name, months in periods.items():
+            np.copyto(columns[AT[name]], rate * months, where=np.isnan(columns[AT[name]]))
+    np.copyto(columns[AT[TRANSIT]], 0, where=np.isnan(columns[AT[TRANSIT]]))
 
 
 def histograms(x: Floats) -> Floats:

@@ -26,7 +26,8 @@ def matrix(table: pl.DataFrame) -> Floats:
     return table.select(COLUMNS).cast(pl.Float32).to_numpy()
 
 
-def _monthly(x: Floats, periods: dict[str, int]) -> Floats:
+def monthly(x: Floats, periods: dict[str, int]) -> Floats:
+    """Units a month, from the first of the periods that is known."""
     rate = np.full(len(x), np.nan, np.float32)
     for name, months in periods.items():
         rate = np.where(np.isnan(rate), x[:, AT[name]] / months, rate)
@@ -35,7 +36,7 @@ def _monthly(x: Floats, periods: dict[str, int]) -> Floats:
 
 def daily_demand(x: Floats) -> Floats:
     """The greater of the nearest forecast and recent sales; NaN where neither is known."""
-    return np.maximum(np.fmax(_monthly(x, FORECASTS), _monthly(x, SALES)), 0) / np.float32(DAYS_A_MONTH)
+    return np.maximum(np.fmax(monthly(x, FORECASTS), monthly(x, SALES)), 0) / np.float32(DAYS_A_MONTH)
 
 
 def _position(x: Floats) -> Floats:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from purveyor.models.backorder.party import RESCORE_AT
 from purveyor.models.backorder.training import deal, simulate, train
 from purveyor.models.kinds import NotEnoughData
 from purveyor.models.model_file import ModelFile
@@ -39,7 +40,7 @@ def dies_at(number):
 
 @pytest.fixture
 def members(settings, tmp_path):
-    return Members(tmp_path / "keys", settings, rounds=12)
+    return Members(tmp_path / "keys", settings, rounds=18)
 
 
 def joined(members, name, **options):
@@ -58,7 +59,7 @@ async def test_a_run_equals_its_simulation_through_a_coordinators_crash_and_a_pa
 
     async def unsteady():
         with pytest.raises(Killed):
-            await joined(members, "party-3", watch=dies_at(8))
+            await joined(members, "party-3", watch=dies_at(RESCORE_AT[0]))  # a restart rescores its rows
         return await joined(members, "party-3")
 
     models = await asyncio.gather(coordinator(), unsteady(), joined(members, "party-1"), joined(members, "party-2"))
@@ -144,7 +145,7 @@ def test_the_commands_from_keygen_to_a_published_model_with_a_killed_coordinator
     lines = [purveyor("federate", "keygen", name).stdout for name in (*names, "coordinator")]
     (tmp_path / "roster.toml").write_text("".join(lines))
     monkeypatch.setenv("PURVEYOR_FEDERATION__ROSTER", "roster.toml")
-    lead = ("federate", "coordinate", "--key=coordinator.key", "--set=federation.rounds=60")
+    lead = ("federate", "coordinate", "--key=coordinator.key", "--set=federation.rounds=40")
     watched = type(settings)()
     with ExitStack() as stack:
         parties = []
@@ -157,6 +158,6 @@ def test_the_commands_from_keygen_to_a_published_model_with_a_killed_coordinator
         assert "resuming" in purveyor(*lead).stderr
         assert [party.wait(60) for party in parties] == [0, 0]
     model = ModelFile.from_bytes((tmp_path / "model.safetensors").read_bytes(), "it")
-    assert same_model(model, simulate(shares, quick(rounds=60)))
+    assert same_model(model, simulate(shares, quick(rounds=40)))
     assert Shelf(settings).releases("backorder").serving == model.card.version
     assert json.loads(purveyor("federate", "status").stdout)["heard"] == names

@@ -34,7 +34,7 @@ def run(members):
     return run
 
 
-def update(run, member, values=None, rows=100, **reply):
+def update(run, member, /, values=None, rows=100, **reply):
     values = PARTY.answer(run.coordinator.task).values if values is None else values
     return write_update(
         member, Reply(**{"run": run.minutes.run, "round": run.minutes.round} | reply), Update(rows, values)
