@@ -68,7 +68,7 @@ class Show:
     async def _compare(self) -> None:
         with suppress(UserError):  # `_release` has told of it
             figures = await self._training.figures()
-            title = "On the generated data being replayed, which the models have not learned from"
+            title = "On held-out generated data"
             out.print(table(("Job", "Figure", "Model", "Plain rule"), figures, title))
 
     async def _play(self, scenario: Scenario, release: asyncio.Task[None]) -> None:

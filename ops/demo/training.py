@@ -7,6 +7,7 @@ import sys
 from datetime import datetime
 from pathlib import Path
 
+from purveyor.models.drift import with_profile
 from purveyor.models.model_file import ModelFile
 from purveyor.ops.demo.scenarios import SCENARIOS
 from purveyor.ops.servers.process import Child
@@ -51,7 +52,7 @@ def train(folder: Path, end: datetime) -> None:
         if not scenario.waits_for_model:
             os.nice(10)  # nobody is waiting for the rest
         try:
-            model = kind.training.train(past, settings)
+            model = with_profile(kind.training.train(past, settings), past)
         except UserError as error:
             problem = str(error)
         else:
