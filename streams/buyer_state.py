@@ -61,7 +61,7 @@ class BuyerState:
                 changes.append(Change.of(buyer, read, stored, merged))
         await self.write(batch, changes)
 
-    async def popular(self, batch: Batch) -> dict[str, int]:
+    async def popular(self, batch: Batch | None) -> dict[str, int]:
         flat = await self._popular(batch, self._keys)
         return {item.decode(): int(count) for item, count in zip(flat[::2], flat[1::2], strict=True)}
 

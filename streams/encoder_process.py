@@ -1,23 +1,25 @@
-"""Tree2vec for products that a model has not seen, in a process of its own.
+"""BERT for product texts that are not yet cached, in a process of its own.
 
 Importing torch holds the interpreter for seconds, which would stop every agent even from another thread.
 """
 
 import multiprocessing
-import os
 import signal
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from time import monotonic
-from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import structlog
+from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from purveyor.models.items.item_model import ItemModel
+from purveyor.models.items.encoder import Nodes, Read, encode, load
+from purveyor.models.items.recommender import EncoderAway
+from purveyor.models.items.variant import Variant
+from purveyor.schemas.errors import UserError
 
 _PATIENCE = 300  # seconds for one answer, which may include fetching the encoder
 _REST = 60  # seconds without trying, after a failure
@@ -28,44 +30,47 @@ log = structlog.get_logger()
 class EncoderProcess:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._child: tuple[multiprocessing.process.BaseProcess, Connection] | None = None
-        self._holds: ItemModel | None = None
+        self._child: tuple[BaseProcess, Connection] | None = None
         self._resting_until = 0.0
 
-    def serving(self, model: "ItemModel") -> Callable[[list[Any]], Any]:
-        """A Recommender's `embed`. If the model reads products, the process starts now, to be ready for the first."""
-        if model.products:
+    def reader(self, variant: Variant, eager: bool) -> Read:
+        """For a Recommender. With `eager` the process starts now, to be ready for the first new product."""
+        if eager:
             with self._lock:
-                self._connection(model)
-        return partial(self._embed, model)
+                self._connection(variant)
+        return partial(self._read, variant)
 
-    def _embed(self, model: "ItemModel", products: list[Any]) -> Any:
-        """None if the encoder cannot be had. The blend's other signals still see the products."""
+    def _read(self, variant: Variant, walks: list[Nodes]) -> NDArray[np.float16]:
+        try:
+            ask = partial(self._ask, variant)
+            return encode(variant.encoder, walks, level_positions=variant.level_positions, elsewhere=ask)
+        except (UserError, OSError, EOFError) as error:
+            with self._lock:
+                if monotonic() >= self._resting_until:
+                    log.error("answering new products without the encoder", reason=repr(error), next_try_in=_REST)
+                    self._resting_until = monotonic() + _REST
+                self._stop()
+            raise EncoderAway from error
+
+    def _ask(self, variant: Variant, walks: list[Nodes]) -> NDArray[np.float16]:
         with self._lock:
             if monotonic() < self._resting_until:
-                return None
-            try:
-                connection = self._connection(model)
-                connection.send((None if self._holds is model else model.tree2vec, products))
-                self._holds = model
-                reply = connection.recv() if connection.poll(_PATIENCE) else "it did not answer"
-            except (OSError, EOFError):
-                reply = "its process ended"
-            if not isinstance(reply, str):
-                return reply
-            log.error("answering new products without the encoder", reason=reply, next_try_in=_REST)
-            self._stop()
-            self._resting_until = monotonic() + _REST
-            return None
+                raise EncoderAway
+            connection = self._connection(variant)
+            connection.send((variant, walks))
+            reply = connection.recv() if connection.poll(_PATIENCE) else TimeoutError("the encoder did not answer")
+        if isinstance(reply, Exception):
+            raise reply
+        return np.asarray(reply)
 
-    def _connection(self, model: "ItemModel") -> Connection:
+    def _connection(self, variant: Variant) -> Connection:
         if self._child is None or not self._child[0].is_alive():
             spawning = multiprocessing.get_context("spawn")
             ours, theirs = spawning.Pipe()
-            process = spawning.Process(target=_serve, args=(theirs, model.variant.encoder), daemon=True)
+            process = spawning.Process(target=_serve, args=(theirs, variant.encoder), daemon=True)
             process.start()
             theirs.close()
-            self._child, self._holds = (process, ours), None
+            self._child = process, ours
         return self._child[1]
 
     def _stop(self) -> None:
@@ -76,25 +81,18 @@ class EncoderProcess:
             self._child = None
 
 
-def _serve(connection: Connection, encoder: str) -> None:
+def _serve(connection: Connection, first_encoder: str) -> None:
     """Until the pipe closes, as it does when the worker ends in any way."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.nice(5)
     import torch
-
-    from purveyor.models.items import encoder as bert
-    from purveyor.models.items.tree2vec import embed
-    from purveyor.schemas.errors import UserError
 
     torch.set_num_threads(1)
     with suppress(UserError):  # it is reported with the first product
-        bert.load(encoder)
-    held: Any = None
+        load(first_encoder)
     with suppress(EOFError, OSError):
         while True:
-            network, products = connection.recv()
-            held = network or held
+            variant, walks = connection.recv()
             try:
-                connection.send(embed(held, products))
+                connection.send(encode(variant.encoder, walks, level_positions=variant.level_positions))
             except UserError as error:
-                connection.send(str(error))
+                connection.send(error)

@@ -88,7 +88,7 @@ def measure(model: str, lists: Sequence[Lists], cases: Sequence[Case]) -> Iterat
 
 
 def _baselines(training: Training, cases: Sequence[Case]) -> Iterator[Line]:
-    """EASE is given the penalty that is best on these very cases. Popularity breaks its ties, and serves cold buyers."""
+    """EASE is given the penalty that is best on these very cases. Popularity breaks its ties."""
     catalogue = training.catalogue
     ordered = incidence([history.ordered for history in training.ledger.histories().values()], catalogue.row)
     popularity = ordered.sum(0) / ordered.nnz

@@ -1,7 +1,7 @@
 """Tree2vec-BERT: a frozen, pretrained BERT over a tree's depth-first sequence, cached on disk by content."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cache
 from hashlib import blake2b
@@ -18,6 +18,7 @@ from purveyor.schemas.errors import UserError
 
 Nodes = tuple[tuple[int, str], ...]
 """A depth-first walk, as (level, text): 0 is the product, 1 a category and 2 an item."""
+Read = Callable[[list[Nodes]], NDArray[np.float16]]
 
 SEPARATORS = ("", "- ", "- - ")  # the paper's tokens for the edge into each level
 LEVEL_WIDTH = 24  # a level's positions start at its multiple of this, so words keep their order within a node
@@ -27,15 +28,23 @@ CACHE_FORMAT = 1
 
 
 def encode(
-    encoder: str, walks: Sequence[Nodes], *, level_positions: bool = True, progress: Progress = silent
+    encoder: str,
+    walks: Sequence[Nodes],
+    *,
+    level_positions: bool = True,
+    progress: Progress = silent,
+    elsewhere: Read | None = None,
 ) -> NDArray[np.float16]:
-    """One unit vector for each walk: (walks, the encoder's width)."""
+    """One unit vector for each walk: (walks, the encoder's width). `elsewhere` encodes what is not cached."""
     identity = _identity(encoder), level_positions
     keys = {walk: blake2b(repr((identity, walk)).encode(), digest_size=16).digest() for walk in walks}
     with closing(_open_cache()) as store:
         query = "SELECT vector FROM vectors WHERE key = ?"
         known = {walk: row[0] for walk, key in keys.items() if (row := store.execute(query, (key,)).fetchone())}
         missing = [walk for walk in keys if walk not in known]
+        if missing and elsewhere:
+            known.update(zip(missing, map(np.ndarray.tobytes, elsewhere(missing)), strict=True))
+            missing = []
         for batch, ids, positions in _batches(encoder, missing) if missing else ():
             vectors = _read(encoder, ids, positions if level_positions else None)
             known.update(zip(batch, map(np.ndarray.tobytes, vectors), strict=True))

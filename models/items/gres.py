@@ -7,11 +7,12 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from purveyor.models.items.catalogue import Catalogue, Floats, Rows
+from purveyor.models.items.forest import Forest
 from purveyor.models.items.graph import DomainA
 from purveyor.models.items.lessons import Lessons
 from purveyor.models.items.linear import Demand
 from purveyor.models.items.towers import tower
-from purveyor.models.items.tree2vec import Forest, Tree2vec, pooled
+from purveyor.models.items.tree2vec import Tree2vec, pooled
 from purveyor.models.items.trends import TRENDS
 from purveyor.models.items.variant import Variant
 

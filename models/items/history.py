@@ -13,7 +13,7 @@ from msgspec import Struct, msgpack
 from purveyor.models.items.tree import Tree
 
 TIMES = 6  # kept for each item
-ITEMS = 10_000  # the most lately ordered
+LINES = 20_000  # (item, time) pairs, the newest
 PRODUCTS = 500  # the most lately written, removals included
 DAY = 86_400_000  # milliseconds, the unit of all times here
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -62,8 +62,11 @@ class History(Struct, frozen=True, array_like=True):
                     ordered[item] = tuple(sorted({*held, *times}, reverse=True)[:TIMES])
             for product, listing in other.products.items():
                 products[product] = max(listing, products.get(product, listing))
-        if len(ordered) > ITEMS:
-            ordered = dict(nlargest(ITEMS, ordered.items(), key=lambda entry: (entry[1][0], entry[0])))
+        # By lines: were whole items dropped, what is kept of one that comes back would depend on the order of merging.
+        if len(ordered) * TIMES > LINES and sum(map(len, ordered.values())) > LINES:
+            lines, ordered = sorted(((at, item) for item in ordered for at in ordered[item]), reverse=True), {}
+            for at, item in lines[:LINES]:
+                ordered[item] = *ordered.get(item, ()), at
         if len(products) > PRODUCTS:
             products = dict(nlargest(PRODUCTS, products.items(), key=lambda entry: (entry[1], entry[0])))
         return History(ordered, products)

@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 
 from purveyor.models.items.catalogue import Catalogue, Floats, Rows
 from purveyor.models.items.context import Product
+from purveyor.models.items.forest import Forest
 from purveyor.models.items.history import History
 from purveyor.models.items.precedents import Precedents
 from purveyor.models.items.trends import Trends
@@ -25,8 +26,6 @@ COMPANIONS = 4
 _LINKS, _PEERS = ("neighbours", "namesakes"), ("peer_tastes", "peer_adoptions")
 _PRECEDENTS = "term_items", "described", "ordered"
 _SPARSE_PARTS = "data", "indices", "indptr", "shape"
-
-StoredTree2vec = tuple[Catalogue, Variant, Mapping[str, Floats]]
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,11 @@ class ItemModel:
     def history(self, buyer: str) -> History:
         return History.from_bytes(self.histories.get(buyer, b""))
 
-    @property
-    def tree2vec(self) -> StoredTree2vec:
-        return self.catalogue, self.variant, _under("tree2vec.", self.gres)
+    def embed(self, forest: Forest) -> NDArray[np.float16]:
+        weights = _under("tree2vec.", self.gres)
+        if forest.read.shape[1] + 2 * weights["nodes"].shape[1] != weights["join_product.weight"].shape[1]:
+            raise UserError(f"The encoder {self.variant.encoder!r} is not the one that this model was trained with.")
+        return forest.embed(weights, self.variant)
 
     @cached_property
     def buyer_row(self) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """The batch function that the stream, `score` and `evaluate` share: histories in, two ranked lists out."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 from purveyor.models.items.catalogue import Floats, Rows
 from purveyor.models.items.context import Context, Product
+from purveyor.models.items.encoder import Read, encode
+from purveyor.models.items.forest import Forest
 from purveyor.models.items.history import History
 from purveyor.models.items.item_model import ItemModel, digest
 from purveyor.models.items.questions import Lists, Question
@@ -17,17 +20,20 @@ from purveyor.models.items.signals import CANDIDATES, NEVER, SIGNALS, Signals
 from purveyor.models.items.towers import ranker
 
 T = TypeVar("T")
-Embed = Callable[[list[Product]], NDArray[np.float16] | None]  # None if it cannot, for now
 
 CELLS = 2**19  # buyers times items, in one pass
 REMEMBERED = 50_000  # vectors of products that the model does not carry
 
 
+class EncoderAway(Exception):
+    """Raised by a `read` that would rather have an answer go without Tree2vec than fail."""
+
+
 class Recommender:
-    def __init__(self, model: ItemModel, embed: Embed | None = None) -> None:
-        """`embed` runs Tree2vec on products that the model has not seen. By default it does so in this process."""
+    def __init__(self, model: ItemModel, read: Read | None = None) -> None:
+        """`read` runs BERT on products that the model has not seen. By default it does so in this process."""
         self.model = model
-        self._embed = embed or partial(_embed_here, model)
+        self._read = read or partial(encode, model.variant.encoder, level_positions=model.variant.level_positions)
         self._vectors: dict[bytes, NDArray[np.float16]] = {}
 
     def recommend(self, questions: Sequence[Question], removed: Collection[str] = ()) -> list[Lists]:
@@ -61,9 +67,12 @@ class Recommender:
         if len(self._vectors) > REMEMBERED:
             self._vectors.clear()
         carried, keyed = self.model.products, {digest(product): product for product in products}
-        missing = [key for key in keyed if key not in carried and key not in self._vectors]
-        if missing and (vectors := self._embed([keyed[key] for key in missing])) is not None:
-            self._vectors.update(zip(missing, vectors, strict=True))
+        if missing := [keyed[key] for key in keyed if key not in carried and key not in self._vectors]:
+            # A fresh product will stand after the next order, which should then not have to wait for BERT.
+            missing += [Product(tree, False) for tree, fresh in missing if fresh]
+            with suppress(EncoderAway):  # the blend's other signals still see the products
+                forest = Forest.of(missing, self.model.catalogue, self.model.variant, self._read)
+                self._vectors.update(zip(map(digest, missing), self.model.embed(forest), strict=True))
         unread = np.zeros(self.model.gres["offered"].shape[1], np.float16)
         return np.array([carried.get(key, self._vectors.get(key, unread)) for key in keyed], np.float32)
 
@@ -88,9 +97,3 @@ def _best(logits: Floats, k: int) -> tuple[Rows, Floats]:
     places = np.argsort(-logits, axis=1)[:, :k]
     odds = np.exp(np.maximum(logits - logits.max(1, keepdims=True), -50))
     return places, np.take_along_axis(odds, places, 1) / odds.sum(1, keepdims=True)
-
-
-def _embed_here(model: ItemModel, products: list[Product]) -> NDArray[np.float16]:
-    from purveyor.models.items.tree2vec import embed
-
-    return embed(model.tree2vec, products)

@@ -9,8 +9,8 @@ from purveyor.models.items.catalogue import Floats, Rows, incidence, unit_rows
 from purveyor.models.items.context import Context
 from purveyor.models.items.habits import BUYER_SIGNALS, HABIT_SIGNALS
 from purveyor.models.items.item_model import ItemModel
-from purveyor.models.items.trends import TRENDS
 from purveyor.models.items.towers import tower
+from purveyor.models.items.trends import TRENDS
 
 CANDIDATES = 80  # of new items, and as many of the buyer's own
 NEVER = np.float32(-1e9)

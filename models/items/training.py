@@ -4,6 +4,7 @@ Then the signals learn those latest orders too, and the blend keeps its weights.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from purveyor.models.items.blend import fit_ranker
 from purveyor.models.items.catalogue import SPARE, Catalogue, Floats, unit_rows
 from purveyor.models.items.context import Product, products_of
 from purveyor.models.items.encoder import encode
+from purveyor.models.items.forest import Forest
 from purveyor.models.items.gres import Fitting, Gres
 from purveyor.models.items.history import DAY
 from purveyor.models.items.holdout import Holdout
@@ -21,7 +23,6 @@ from purveyor.models.items.ledger import Ledger
 from purveyor.models.items.lessons import Lessons
 from purveyor.models.items.linear import Demand
 from purveyor.models.items.precedents import Precedents
-from purveyor.models.items.tree2vec import Forest
 from purveyor.models.items.variant import Variant
 from purveyor.models.kinds import NotEnoughData, Progress, silent
 from purveyor.models.model_file import Card, ModelFile, Recipe
@@ -50,6 +51,7 @@ def train(tables: Tables, settings: Settings, *, recipe: Recipe = "default", pro
 class Training:
     def __init__(self, tables: Tables, settings: Settings, variant: Variant, progress: Progress = silent) -> None:
         self.variant, self.progress = variant, progress
+        self._read = partial(encode, variant.encoder, level_positions=variant.level_positions)
         progress("Reading orders", 0)
         self.ledger = ledger = Ledger.of(tables)
         if (orders := len(ledger.baskets)) < LEAST_ORDERS:
@@ -75,8 +77,8 @@ class Training:
             ranker = {}
             if self.variant.recipe == "default" and blended:
                 self.progress("Weighing the blend", 0.7)
-                self.earlier = self._with_gres(self._linear(self.holdout), fitting)
-                ranker = self._weigh(self.earlier)
+                earlier = self._with_gres(self._linear(self.holdout), fitting, self.lessons.context.products)
+                ranker = self._weigh(earlier)
             self._fit_latest(fitting, epochs)
         self.progress("Packing the model", 0.95)
         histories = self.ledger.histories()
@@ -104,9 +106,9 @@ class Training:
     def _prepare(self) -> Fitting:
         catalogue, variant = self.catalogue, self.variant
         products, names = self.lessons.context.products, [((0, name),) for name in catalogue.names]
-        forest = Forest.of(products, catalogue, variant, lambda step, done: self.progress(step, 0.02 + 0.3 * done))
-        self.progress("Reading products and items", 0.32)
-        read = encode(variant.encoder, names, level_positions=variant.level_positions).astype(np.float32)
+        read = self._read(names, progress=lambda step, done: self.progress(step, 0.02 + 0.08 * done)).astype(np.float32)
+        reading = partial(self._read, progress=lambda step, done: self.progress(step, 0.1 + 0.27 * done))
+        forest = Forest.of(products, catalogue, variant, reading)
         self.progress("Walking the graph of orders", 0.37)
         earlier, profiles = self._demand(self.holdout), [self.profiles.get(buyer, "") for buyer in self.buyers]
         domain_a = graph.embed(catalogue, profiles, earlier.by_buyer(np.ones(len(earlier.at))))
@@ -141,12 +143,9 @@ class Training:
         links = demand.neighbours(), demand.namesakes(catalogue)
         return ItemModel(catalogue, self.variant, self.buyers, demand.trends(until), *links, precedents)
 
-    def _with_gres(self, model: ItemModel, fitting: Fitting, products: list[Product] | None = None) -> ItemModel:
-        """With the vectors of `products`, or else of those in the lessons."""
-        forest = fitting.forest
-        if products is None or not self.lessons.context.products:
-            products = self.lessons.context.products
-        else:
-            forest = Forest.of(products, self.catalogue, self.variant)
-        vectors = zip(map(digest, products), fitting.served.tree2vec.vectors(forest) if products else (), strict=True)
-        return replace(model, gres=fitting.served.export(), products=dict(vectors))
+    def _with_gres(self, model: ItemModel, fitting: Fitting, products: list[Product]) -> ItemModel:
+        model = replace(model, gres=fitting.served.export())
+        if not self.lessons.context.products:
+            return model
+        vectors = model.embed(Forest.of(products, self.catalogue, self.variant, self._read))
+        return replace(model, products=dict(zip(map(digest, products), vectors, strict=True)))

@@ -16,6 +16,10 @@ class Variant(Struct, frozen=True):
     bert: bool = True
     level_positions: bool = True
 
+    def weighted(self, own: Any, spatial: Any, read: Any) -> tuple[Any, Any, Any]:
+        """The parts that Tree2vec joins. BERT's unit vector is scaled to be about as large as the others."""
+        return own * self.gcn, spatial * self.gcn, read * (4 * self.bert)
+
 
 ABLATIONS: dict[str, dict[str, Any]] = {
     "GReS w/o tree": {"tree": False},

@@ -15,12 +15,12 @@ from purveyor.schemas.topics import ORDERS, PRODUCTS, RECOMMENDATIONS, message_i
 from purveyor.streams.batch import Batch, Received, time_of
 from purveyor.streams.buyer_state import AT_ONCE, BuyerState, Change
 from purveyor.streams.consumer import Record
-from purveyor.streams.encoder_process import EncoderProcess
 from purveyor.streams.job import Context, Job, Recall, Reply
 from purveyor.streams.publisher import as_event
 
 if TYPE_CHECKING:
     from purveyor.models.items.recommender import Recommender
+    from purveyor.streams.encoder_process import EncoderProcess
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class Items(Job[list[News]]):
         super().__init__(context)
         self._model = context.serving.serve(self.name, self._load)
         self._state = BuyerState(context.settings, self.ledger)
-        self._encoder = EncoderProcess()
+        self._encoder: EncoderProcess | None = None
         self._catalogue_changes = context.items.changes()
         self._removed: set[str] = set()  # touched only on the job's thread
 
@@ -72,9 +72,11 @@ class Items(Job[list[News]]):
             return None
         from purveyor.models.items.item_model import ItemModel
         from purveyor.models.items.recommender import Recommender
+        from purveyor.streams.encoder_process import EncoderProcess
 
+        self._encoder = self._encoder or EncoderProcess()
         model = ItemModel.from_tensors(file.tensors)
-        recommender = Recommender(model, self._encoder.serving(model))
+        recommender = Recommender(model, self._encoder.reader(model.variant, eager=bool(model.products)))
         # A trial builds the model's indexes off the job's thread, and refuses a model that cannot answer.
         recommender.recommend([Question("", History())])
         return recommender, file.card.version

@@ -1,0 +1,46 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from purveyor.models.items import scoring, training
+from purveyor.models.kinds import NotEnoughData
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.tables import TIME
+from purveyor.schemas.topics import ORDERS
+from tests.models.items import planted
+from tests.models.items.planted import CUISINES, LATER, ids, order
+
+
+def test_training_twice_gives_the_same_model():
+    shares = []
+    again = training.train(planted.tables(), planted.settings(), progress=lambda step, done: shares.append(done))
+    assert all(np.array_equal(tensor, again.tensors[name]) for name, tensor in planted.model().tensors.items())
+    assert shares == sorted(shares)
+
+
+@pytest.mark.parametrize("at", [None, LATER])
+def test_one_order_a_buyer_with_no_usable_times_and_no_other_table_is_enough(at):
+    orders = planted.tables()["orders"].with_row_index().with_columns(pl.col("index").cast(str).alias("buyer_id"))
+    tables = {"orders": orders.drop("index").with_columns(ordered_at=pl.lit(at, TIME))}
+    model = training.train(tables, planted.settings())
+    asked = planted.as_tables({ORDERS: [order("new", *CUISINES["japanese"][:3])]})
+    (answer,) = scoring.score(model, asked, planted.settings())
+    assert set(CUISINES["japanese"][3:]) <= set(ids(answer["new_items"])[:5])
+
+
+def test_one_buyer_ordering_one_item_trains():
+    orders = [order("b", "a", at=LATER.replace(day=day)) for day in range(1, 25)]
+    tables = planted.as_tables({ORDERS: orders})
+    (answer,) = scoring.score(training.train(tables, planted.settings()), tables, planted.settings())
+    assert (ids(answer["new_items"]), ids(answer["next_order"])) == ([], ["a"])
+
+
+def test_too_few_orders_are_refused():
+    with pytest.raises(NotEnoughData, match="need 20 orders, and there are 5"):
+        training.train({"orders": planted.tables()["orders"].head(5)}, planted.settings())
+
+
+def test_an_encoder_that_will_not_load_names_its_setting(tmp_path):
+    with pytest.raises(UserError, match=r"items\.encoder"):
+        training.train(planted.tables(), Settings(items={"encoder": str(tmp_path)}))
