@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Protocol
 
+_UNREADY_AFTER = 20  # seconds without progress
+
 
 class Consuming(Protocol):
     """What is asked of a `Feed`."""
@@ -56,8 +58,8 @@ class Watch:
             if feed.joined and (feed.done != self._done.get(job) or not any(feed.lag().values())):
                 self._done[job], self._moved_at[job] = dict(feed.done), now
             quiet = now - max(self._excused_at, min(feed.alive_at, self._moved_at.get(job, self._excused_at)))
-            if quiet > self._limit:
-                live = False
+            live = live and quiet <= self._limit
+            if quiet > min(self._limit, _UNREADY_AFTER):
                 problems.append(f"the {job} consumer has made no progress for {quiet:.0f} s")
             elif not feed.joined:
                 problems.append(f"the {job} consumer has not joined its group")

@@ -1,8 +1,10 @@
 """How far each consumer group is behind, asked of the brokers, so that it is known with no worker running."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from itertools import chain
 from time import monotonic
 from typing import Any
 
@@ -12,7 +14,11 @@ from purveyor.schemas.settings import Settings
 from purveyor.streams.consumer import Consumer
 from purveyor.streams.feed import group_of
 from purveyor.streams.kafka import Cluster, close
-from purveyor.streams.reader import reading
+
+_PATIENCE = 10  # seconds
+
+Offsets = Mapping[TopicPartition, int]
+Jobs = Mapping[str, Sequence[str]]  # the topics of each job, by their names in the catalogue
 
 
 @dataclass(frozen=True)
@@ -31,22 +37,22 @@ class _Place:
 
 
 class LagMeter:
-    """`jobs` gives the topics of each group, by their names in the catalogue. It stays connected until `close`."""
+    """It stays connected until `close`."""
 
-    def __init__(self, settings: Settings, jobs: Mapping[str, Sequence[str]]) -> None:
-        self._settings, self._jobs, self._cluster = settings, jobs, Cluster.of(settings)
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._cluster = settings, Cluster.of(settings)
         self._held = AsyncExitStack()
         self._clients: tuple[Any, Consumer] | None = None
-        self._places: dict[tuple[str, TopicPartition], _Place] = {}
+        self._places: dict[str, dict[TopicPartition, _Place]] = {}
 
     async def close(self) -> None:
         self._clients = None
         await self._held.aclose()
 
-    async def measure(self) -> dict[str, dict[str, Lag]]:
+    async def measure(self, jobs: Jobs) -> dict[str, dict[str, Lag]]:
         """By job and topic."""
         try:
-            return await self._measure(*(self._clients or await self._connect()))
+            return await self._measure(jobs, *(self._clients or await self._connect()))
         except BaseException:
             self._places.clear()  # an outage is no stall
             await self.close()
@@ -59,51 +65,60 @@ class LagMeter:
         self._clients = admin, consumer
         return self._clients
 
-    async def _measure(self, admin: Any, consumer: Consumer) -> dict[str, dict[str, Lag]]:
-        names = {self._settings.topic(name) for own in self._jobs.values() for name in own}
+    async def _measure(self, jobs: Jobs, admin: Any, consumer: Consumer) -> dict[str, dict[str, Lag]]:
         # Describing a missing topic could create it, with the broker's defaults.
-        present = list(names & set(await admin.list_topics()))
-        if not present:
-            return {job: dict.fromkeys(topics, Lag()) for job, topics in self._jobs.items()}
-        described = await admin.describe_topics(present)
-        partitions = [
-            TopicPartition(one["topic"], part["partition"]) for one in described for part in one["partitions"]
-        ]
-        committed = [await admin.list_consumer_group_offsets(group_of(self._settings, job)) for job in self._jobs]
+        names = {self._settings.topic(name) for own in jobs.values() for name in own} & set(await admin.list_topics())
+        if not names:
+            return {job: dict.fromkeys(topics, Lag()) for job, topics in jobs.items()}
+        described = await admin.describe_topics(list(names))
+        partitions = [TopicPartition(one["topic"], at["partition"]) for one in described for at in one["partitions"]]
         first, end = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
 
-        async def lag(job: str, topic: str, offsets: Mapping[TopicPartition, Any]) -> Lag:
-            own = [
-                await self._behind(job, at, max(first[at], offsets[at].offset if at in offsets else 0), end[at])
-                for at in partitions
-                if at.topic == self._settings.topic(topic)
-            ]
-            return Lag(sum(one.messages for one in own), max((one.stuck for one in own), default=0))
+        async def of_job(job: str) -> dict[str, Lag]:
+            own = {name: [at for at in partitions if at.topic == self._settings.topic(name)] for name in jobs[job]}
+            committed = await admin.list_consumer_group_offsets(group_of(self._settings, job))
+            offsets = {
+                at: max(first[at], committed[at].offset if at in committed else 0) for at in chain(*own.values())
+            }
+            lags = await self._behind(job, offsets, end)
+            return {
+                name: Lag(sum(lags[at].messages for at in ats), max((lags[at].stuck for at in ats), default=0))
+                for name, ats in own.items()
+            }
 
-        return {
-            job: {topic: await lag(job, topic, offsets) for topic in topics}
-            for (job, topics), offsets in zip(self._jobs.items(), committed, strict=True)
-        }
+        return dict(zip(jobs, await asyncio.gather(*map(of_job, jobs)), strict=True))
 
-    async def _behind(self, job: str, where: TopicPartition, offset: int, end: int) -> Lag:
-        place = self._places.get((job, where))
-        if place is None or place.offset != offset:
-            moving = place is not None
-            place = self._places[job, where] = _Place(offset, offset)
-            if moving:  # no need to look at what waits
-                return Lag(max(0, end - offset))
-        if place.waiting_since is None and end > place.empty_until:
-            if await self._holds_messages(where, place.empty_until, end):
-                place.waiting_since = monotonic()
-            else:
-                place.empty_until = end
-        if place.waiting_since is None:
-            return Lag()
-        return Lag(max(0, end - place.empty_until), monotonic() - place.waiting_since)
-
-    async def _holds_messages(self, where: TopicPartition, start: int, end: int) -> bool:
+    async def _behind(self, job: str, offsets: Offsets, end: Offsets) -> dict[TopicPartition, Lag]:
         """Offsets that hold only transaction markers or aborted messages are never committed, and are no lag."""
-        async with reading(self._cluster, where.topic) as reader:
-            chunks: Any = reader.between(reader.end | {where.partition: start}, {where.partition: end})
-            async with aclosing(chunks):
-                return await anext(chunks, None) is not None
+        known, now = self._places.get(job, {}), monotonic()
+        places = {at: _Place(offset, offset) for at, offset in offsets.items()}
+        moved = {at for at, place in known.items() if place.offset != offsets.get(at)}
+        places |= {at: place for at, place in known.items() if at not in moved}
+        doubtful = {
+            at: place.empty_until
+            for at, place in places.items()
+            if at not in moved and place.waiting_since is None and place.empty_until < end[at]
+        }
+        waiting = await self._with_messages(doubtful, end) if doubtful else set()
+        for at in doubtful:
+            if at in waiting:
+                places[at].waiting_since = now
+            else:
+                places[at].empty_until = end[at]
+        self._places[job] = places
+        return {at: Lag(max(0, end[at] - of.empty_until), now - (of.waiting_since or now)) for at, of in places.items()}
+
+    async def _with_messages(self, start: Offsets, end: Offsets) -> set[TopicPartition]:
+        consumer, found = Consumer(self._cluster, chunk=1, fetch_max_wait_ms=20), set()
+        await self._cluster.start(consumer)
+        try:
+            consumer.assign(list(start))
+            for at, offset in start.items():
+                consumer.seek(at, offset)
+            async with asyncio.timeout(_PATIENCE):
+                while [at for at in start.keys() - found if await consumer.position(at) < end[at]]:
+                    found |= set(await consumer.getmany(timeout_ms=20))
+                    consumer.pause(*found)
+            return found
+        finally:
+            await close(consumer)

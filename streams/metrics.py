@@ -1,4 +1,4 @@
-"""The catalogue of metrics. The table in docs/operations.md is made from it."""
+"""The catalogue of metrics. `python -m purveyor.streams.metrics` prints the table for docs/operations.md."""
 
 from collections.abc import Mapping
 
@@ -66,3 +66,18 @@ def totals(metric: MetricWrapperBase, suffix: str = "") -> dict[tuple[str, ...],
     """The present values by their labels. `suffix` picks a histogram's `_sum` or `_count`."""
     samples = (sample for family in metric.collect() for sample in family.samples)
     return {tuple(sample.labels.values()): sample.value for sample in samples if sample.name.endswith(suffix)}
+
+
+def table() -> str:
+    """The catalogue in Markdown."""
+    rows = ["| Metric | Type | Labels | Meaning |", "| --- | --- | --- | --- |"]
+    for metric in globals().values():
+        if isinstance(metric, Counter | Gauge | Histogram):
+            (family,) = metric.describe()
+            name, labels = family.name + "_total" * (family.type == "counter"), ", ".join(metric._labelnames)
+            rows.append(f"| `{name}` | {family.type} | {labels} | {family.documentation} |")
+    return "\n".join(rows)
+
+
+if __name__ == "__main__":
+    print(table())

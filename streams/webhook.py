@@ -15,7 +15,7 @@ import msgspec
 import structlog
 from pydantic import ValidationError
 from redis.asyncio import Redis
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential_jitter
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential
 
 from purveyor.schemas import topics
 from purveyor.schemas.outputs import BackorderAlert
@@ -30,7 +30,7 @@ from purveyor.streams.snoozes import Snoozes
 JOB = "webhook"
 _TIMEOUT = 15  # seconds for one request
 _REMIND_EVERY = 2  # seconds
-_BACKOFF = wait_exponential_jitter(initial=0.5, max=60, jitter=0.5)
+_BACKOFF = wait_exponential(multiplier=0.5, max=60)
 _LONGEST_RETRY_AFTER = 240  # seconds; a consumer that does not poll for 300 leaves its group
 
 Alert = dict[str, Any]
@@ -79,7 +79,8 @@ class Webhook:
         while True:
             batches = await self._group()
             snoozed = await persist("reading snoozes", partial(asyncio.to_thread, self._snoozes.active))
-            alerts = _parse([record.value for batch in batches for record in batch.records])
+            current = [batch for batch in batches if batch.done is self.feed.done]  # the others will be read again
+            alerts = _parse([record.value for batch in current for record in batch.records])
             async with self._turn:
                 await self._deliver([one for one in alerts if one["status"] != "firing" or _key(one) not in snoozed])
             for batch in batches:

@@ -25,9 +25,12 @@ def update(summary: Json, alerts: OpenAlerts | None) -> None:
 def _of_models(models: dict[str, Json]) -> None:
     each = models.items()
     metrics.replace(metrics.MODEL_AGE, {kind: _age(of["serving"]["trained_at"]) for kind, of in each if of["serving"]})
-    metrics.replace(metrics.QUALITY, {(kind, one["figure"]): one["value"] for kind, of in each for one in of["live"]})
+    for gauge, field in (metrics.QUALITY, "value"), (metrics.CASES, "cases"):
+        metrics.replace(gauge, {(kind, one["figure"]): one[field] for kind, of in each for one in of["live"]})
     metrics.replace(metrics.DRIFT, {(kind, name): index for kind, of in each for name, index in of["drift"].items()})
-    metrics.replace(metrics.RUNS, Counter((kind, run["outcome"]) for kind, of in each for run in of["runs"]))
+    last = [(kind, of["runs"][0]) for kind, of in each if of["runs"]]
+    metrics.replace(metrics.RUN_AGE, {(kind, run["outcome"]): _age(run["ended_at"]) for kind, run in last})
+    metrics.replace(metrics.RUN_TOOK, {kind: _age(run["started_at"]) - _age(run["ended_at"]) for kind, run in last})
     metrics.replace(metrics.RUN_FAILURES, {kind: of["failures"] for kind, of in each})
     running = {kind: _age(of["running"]["started_at"]) for kind, of in each if of["running"]}
     metrics.replace(metrics.RUN_SECONDS, running)

@@ -48,7 +48,9 @@ def _application(settings: Settings, access: Access, api: Api, presence: Presenc
     return app
 
 
-async def _serve(settings: Settings, access: Access, listener: socket.socket) -> None:
+async def serve(settings: Settings, listener: socket.socket) -> None:
+    """Until it is cancelled."""
+    access = Access(settings.web)
     name, link = f"{socket.gethostname()}-{listener.getsockname()[1]}", endpoints.link(listener)
     async with Survey(settings) as survey:
         api, webhook = Api(survey), Webhook(settings, survey.redis, name) if settings.webhook.url else None
@@ -76,9 +78,8 @@ async def _serve(settings: Settings, access: Access, listener: socket.socket) ->
 
 
 async def run_dashboard(settings: Settings) -> None:
-    access = Access(settings.web)
     with endpoints.listen(settings) as listener:
-        serving = asyncio.create_task(_serve(settings, access, listener))
+        serving = asyncio.create_task(serve(settings, listener))
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
         await asyncio.wait([serving])

@@ -24,7 +24,6 @@ def models(settings: Settings) -> list[dict[str, Any]]:
         found.append(
             {
                 "kind": kind.name,
-                "figure": kind.figure,
                 "serving": serving,
                 "versions": versions,
                 "live": [one.model_dump() for one in last.quality if one.version == version] if last else [],

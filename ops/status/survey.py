@@ -16,8 +16,9 @@ from purveyor.schemas.settings import Settings
 from purveyor.streams import cache
 from purveyor.streams.agents import JOBS
 from purveyor.streams.archive.archiver import ARCHIVED
+from purveyor.streams.archive.files import Archive
 from purveyor.streams.heartbeat import SILENT_AFTER, heartbeats
-from purveyor.streams.lag import LagMeter
+from purveyor.streams.lag import Lag, LagMeter
 from purveyor.streams.letters import RecentLetters
 from purveyor.streams.open_alerts import OpenAlerts
 from purveyor.streams.retry import TRANSIENT
@@ -34,16 +35,16 @@ class Survey:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.redis, self.snoozes = settings, cache.connect(settings), Snoozes(settings)
         self._groups = {job.name: [topic.name for topic in job.topics] for job in JOBS}
-        self._groups["archive"] = [topic.name for topic in ARCHIVED]
+        self._archive: str | None = None  # the archiver's job, which is named for its store
         if settings.webhook.url:
             self._groups["webhook"] = [topics.ALERTS.name]
-        self._meter, self._letters = LagMeter(settings, self._groups), RecentLetters(settings)
-        self.lag = Source(self._meter.measure, every=1, patience=8)
+        self._meter, self._letters = LagMeter(settings), RecentLetters(settings)
+        self.lag = Source(self._lag, every=1.5, patience=10)
         self.processes = Source(partial(heartbeats, self.redis, settings), every=1, patience=5)
         self.alerts = Source(partial(OpenAlerts.read, self.redis, settings), every=2, patience=120, share=0.05)
         self.snoozed = Source(partial(asyncio.to_thread, self.snoozes.active), every=2, patience=20, share=0.05)
-        self.letters = Source(self._letters.refresh, every=3, patience=60, share=0.1)
-        self.models = Source(partial(asyncio.to_thread, learning.models, settings), every=3, patience=30, share=0.05)
+        self.letters = Source(self._letters.refresh, every=4, patience=60, share=0.1)
+        self.models = Source(partial(asyncio.to_thread, self._models), every=3, patience=30, share=0.05)
         self.federation = Source(self._rounds, every=5, patience=20, share=0.1)
         self._of_kafka: list[Source[Any]] = [self.letters, self.federation]
         self._others: list[Source[Any]] = [self.processes, self.alerts, self.snoozed, self.models]
@@ -86,7 +87,7 @@ class Survey:
         }
         for process in summary["processes"] or ():
             process["silent"] = process["age"] > SILENT_AFTER
-        summary["jobs"] = [self._job(name) for name in self._groups]
+        summary["jobs"] = [self._job(name) for name in self.lag.last or self._groups]
         parts = {"open alerts": self.alerts, "dead letters": self.letters, "federation's rounds": self.federation}
         found = findings(summary, self.settings, {name: one.problem for name, one in parts.items() if one.problem})
         head = {"format": 1, "at": datetime.now(UTC).isoformat(), "state": state_of(found)}
@@ -95,7 +96,7 @@ class Survey:
     def _job(self, name: str) -> Json:
         lags, beats, role = (self.lag.value or {}).get(name), self.processes.value, _ROLES.get(name, "worker")
         fresh = [one for one in beats or () if one.role == role and one.age <= SILENT_AFTER]
-        rate = sum(one.rates.get(topic, 0) for one in fresh for topic in self._groups[name])
+        rate = sum(one.rates.get(topic, 0) for one in fresh for topic in self._groups.get(name, ()))
         return {
             "name": name,
             "role": role,
@@ -116,6 +117,17 @@ class Survey:
             return None
         waiting = Counter(letter["topic"] for letter in letters if not letter["replayed_at"])
         return {"waiting": waiting.total(), "topics": waiting, "older": self._letters.older}
+
+    def _models(self) -> list[Json]:
+        self._archive = Archive(self.settings).job()
+        return learning.models(self.settings)
+
+    async def _lag(self) -> dict[str, dict[str, Lag]]:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.models.tried.wait(), 2)
+        archive = {self._archive: [topic.name for topic in ARCHIVED]} if self._archive else {}
+        lags = await self._meter.measure(self._groups | archive)
+        return {"archive" if job in archive else job: lag for job, lag in lags.items()}
 
     async def _rounds(self) -> list[Json]:
         """Newest first."""

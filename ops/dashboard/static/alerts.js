@@ -1,7 +1,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { ago, capital, moment, percent, short, sum, whole } from "./format.js";
-import { banner, byRule, change, choose, controls, empty, meter, pill, table } from "./parts.js";
+import { banner, byRule, change, choose, controls, empty, meter, pill, reasons, table } from "./parts.js";
 
 export const title = "Alerts";
 export const about = "Items that are likely to go on backorder.";
@@ -30,10 +30,10 @@ function snoozeButton({ sku, location, snoozed_until }) {
   return snoozed_until ? h("button", { onclick: () => snooze(0) }, "Wake") : h("button", { onclick: ask }, "Snooze");
 }
 
-function why(alert, most) {
+function why(alert) {
   const suppliers = alert.suppliers?.map(({ name, supplier_id }) => name ?? supplier_id) ?? [];
   return [
-    alert.reasons.slice(0, most).map((reason, n) => h(n ? "p.muted" : "p", reason)),
+    reasons(alert.reasons),
     suppliers.length > 0 && h("p.muted", "Ask ", h("strong", suppliers.slice(0, 3).join(", "))),
     alert.snoozed_until && pill("notice", `Snoozed until ${moment(alert.snoozed_until)}`),
     byRule(alert),
@@ -45,14 +45,14 @@ function item({ sku, name, location, as_of }) {
   return [h("strong", name ?? sku), h("p.muted", facts, h("time", { title: `As of ${moment(as_of)}` }, ago(as_of)))];
 }
 
-export function alertTable(alerts, reasons) {
+export function alertTable(alerts) {
   const columns = [
     ["Item", item, "lead"],
     ["Severity", ({ severity }) => pill(severity)],
     ["Risk", ({ probability, severity }) => [percent(probability), meter(probability, severity)], "number"],
     ["Cover", ({ days_of_cover: days }) => (days == null ? whole(null) : `${whole(days)} d`), "number"],
     ["Shortfall", ({ shortfall }) => whole(shortfall), "number"],
-    ["Why", (alert) => why(alert, reasons), "wide"],
+    ["Why", why, "wide"],
     ["", snoozeButton, "action"],
   ];
   return table("alerts", columns, alerts, ({ id }) => id);
@@ -68,7 +68,9 @@ function nothing(summary) {
 export function draw({ rows, total, counts, stale }, summary) {
   const control = controls(query);
   const tab = (value, label, count) => [value, label, h("b", short(count))];
-  const severities = SEVERITIES.map((name) => tab(name, capital(name), counts[name]));
+  const severities = SEVERITIES.filter((name) => name !== "low" || counts.low || query.severity === name).map((name) =>
+    tab(name, capital(name), counts[name]),
+  );
   return [
     stale && banner("degraded", "These are the alerts that were open when Redis last answered."),
     h(

@@ -2,14 +2,14 @@
 import { get } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { ago, figure } from "./format.js";
-import { byRule, empty, table } from "./parts.js";
+import { byRule, empty, reasons, table } from "./parts.js";
 
 function ranked(heading, noun, entries, note) {
   const columns = [
     ["#", ([rank]) => rank, "rank"],
     [noun, ([, entry]) => h("strong", entry.name ?? entry.supplier_id ?? entry.item_id), "lead"],
     ["Score", ([, { score }]) => figure(score), "number"],
-    ["Why", ([, { reasons }]) => reasons.map((reason, n) => h(n ? "p.muted" : "p", reason)), "wide"],
+    ["Why", ([, entry]) => reasons(entry.reasons), "wide"],
   ];
   return [
     heading && h("h3", heading),

@@ -5,7 +5,7 @@ const formatter = (options) => {
 };
 
 export const whole = formatter({ maximumFractionDigits: 0 });
-export const short = formatter({ notation: "compact", maximumSignificantDigits: 3 });
+export const short = formatter({ notation: "compact", maximumFractionDigits: 1 });
 export const percent = formatter({ style: "percent" });
 export const figure = formatter({ minimumFractionDigits: 3, maximumFractionDigits: 3 });
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
@@ -27,5 +27,5 @@ export function ago(time) {
 
 export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
-const FIGURES = { ndcg10: "NDCG@10", pr_auc: "PR AUC", roc_auc: "ROC AUC", brier_skill: "Brier skill" };
-export const figureName = (name) => FIGURES[name] ?? capital(name.replaceAll("_", " "));
+const FIGURES = { ndcg10: "NDCG@10", pr_auc: "PR AUC", roc_auc: "ROC AUC" };
+export const figureName = (name) => capital(name.replace(/ndcg10|pr_auc|roc_auc/, (found) => FIGURES[found]).replaceAll("_", " "));

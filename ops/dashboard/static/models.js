@@ -14,7 +14,7 @@ const outcome = (name) => pill(TONES[name] ?? "notice", capital(name));
 const seconds = (time) => new Date(time) / 1000;
 
 function quality(model) {
-  const points = model.quality.filter((one) => one.figure === model.figure);
+  const points = model.quality.filter((one) => one.figure === query.figure);
   if (!points.length) return empty("Not measured yet", "The trainer measures it once outcomes of its answers arrive.");
   const versions = [...new Set(points.map(({ version }) => version))].slice(-4);
   const series = versions.map((version, n) => ({
@@ -32,19 +32,19 @@ function drift({ drift, drifted }) {
   if (!inputs.length) return empty("Not measured yet", "The trainer compares new inputs with the training data.");
   const columns = [
     ["Input", ([name]) => name, "lead"],
-    ["Stability index", ([name, index]) => [figure(index), meter(2 * index, drifted.includes(name) ? "high" : "ok")], "number"],
+    ["Shift (PSI)", ([name, index]) => [figure(index), meter(2 * index, drifted.includes(name) ? "high" : "ok")], "number"],
   ];
   return table("drift", columns, inputs);
 }
 
-function tiles({ serving, live, running, runs, figure: main }) {
-  const now = live.find((one) => one.figure === main);
+function tiles({ serving, live, running, runs }) {
+  const now = live.find((one) => one.figure === query.figure);
   const [last] = runs;
   return h(
     "div.tiles.card",
     tile("Serving", serving ? "Model" : "Plain rule", serving?.version ?? "until a model is trained"),
     tile("Trained", serving ? ago(serving.trained_at) : "Never", serving && `on ${counted(serving.rows, "row")}`),
-    tile(`Live ${figureName(main)}`, figure(now?.value), now ? `over ${counted(now.cases, "case")}` : "No outcomes yet"),
+    tile(now ? `Live quality: ${figureName(now.figure)}` : "Live quality", figure(now?.value), now ? `over ${counted(now.cases, "case")}` : "No outcomes yet"),
     running
       ? tile("Training", "Running", `since ${ago(running.started_at)}`)
       : tile("Last run", last ? capital(last.outcome) : "None", last && ago(last.ended_at)),
@@ -61,25 +61,28 @@ const VERSION = [
   ["Status", ({ status }) => (status === "released" ? pill("notice", "Replaced") : outcome(status))],
   ["Rows", ({ rows }) => whole(rows), "number"],
   ["On held-out data", figures, "number"],
-  ["Why", ({ reason }) => capital(reason || " "), "wide"],
+  ["Why", ({ reason }) => reason, "wide"],
 ];
 const RUN = [
   ["Started", (run) => [h("strong", ago(run.started_at)), h("p.muted", run.trigger)], "lead"],
   ["Outcome", (run) => outcome(run.outcome)],
   ["Took", (run) => duration(seconds(run.ended_at) - seconds(run.started_at)), "number"],
-  ["Why", ({ reason }) => capital(reason || " "), "wide"],
+  ["Why", ({ reason }) => reason, "wide"],
 ];
 
 export function draw({ models }) {
   if (!models) return h("div.card", empty("Not available", "Models are kept in the store, which cannot be read."));
   const model = models.find(({ kind }) => kind === query.kind);
   const { kind, versions, runs } = model;
+  const measured = [...new Set(model.quality.map((one) => one.figure))];
+  if (!measured.includes(query.figure)) query.figure = measured[0];
+  const choices = measured.map((name) => [name, figureName(name)]);
   return [
     controls(query).tabs("kind", models.map((one) => [one.kind, capital(one.kind)])),
     tiles(model),
     h(
       "div.pair",
-      card("Live quality", h("span.muted", figureName(model.figure)), quality(model)),
+      card("Live quality", measured.length > 0 && controls(query).tabs("figure", choices), quality(model)),
       card("Drift", h("span.muted", "since training"), drift(model)),
     ),
     card(

@@ -6,7 +6,7 @@ import { capital, counted, duration, short, sum, whole } from "./format.js";
 import { card, controls, empty, pill, table, tile } from "./parts.js";
 
 export const title = "Overview";
-export const about = "All workers, as of the last two seconds.";
+export const about = "What is happening now, across all workers.";
 
 const COLOURS = ["backorder", "suppliers", "items"];
 const query = { span: 300 };
@@ -30,7 +30,7 @@ function overTime(label, measure) {
     // A break, where the dashboard was not running.
     points: shown.map((sample, n) => [sample.at, sample.at - shown[n - 1]?.at > 20 ? null : sample[measure][job]]),
   }));
-  return chart(label, series, { from: to - query.span, to, format: short, least: 2 });
+  return chart(label, series, { from: Math.min(to - 60, shown[0]?.at ?? to), to, format: short, least: 2 });
 }
 
 function tiles({ alerts, jobs, processes }) {
@@ -81,7 +81,7 @@ export function draw({ gravest }, summary) {
       card("Throughput", h("span.muted", "messages a second"), overTime("Throughput", "rate")),
       card("Lag", spans, overTime("Lag", "lag")),
     ),
-    card("Most urgent", h("a", { href: "#alerts" }, "All alerts"), gravest?.total ? alertTable(gravest.rows, 1) : noAlerts),
+    card("Most urgent", h("a", { href: "#alerts" }, "All alerts"), gravest?.total ? alertTable(gravest.rows) : noAlerts),
     h(
       "div.pair",
       card(

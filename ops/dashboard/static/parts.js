@@ -8,6 +8,7 @@ export const empty = (title, ...hint) => h("div.empty", h("strong", title), h("p
 export const pill = (tone, text = capital(tone)) => h(`span.pill.tone-${tone}`, text);
 export const banner = (level, text) => h(`p.banner.tone-${level}`, prose(text));
 export const tile = (label, value, note) => h("div.tile", h("span.muted", label), h("strong", value), h("small", note));
+export const reasons = ([first, ...rest]) => [h("p", first), rest.length > 0 && h("p.muted", rest.join(" · "))];
 export const byRule = (answer) => answer.basis !== "model" && pill("notice", `By rule: ${answer.basis}`);
 
 /** Text in which `backticks` mark commands. */

@@ -1,0 +1,81 @@
+import asyncio
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from purveyor.schemas import topics
+from purveyor.streams.batch import Batch
+from purveyor.streams.dead_letters import NOT_COPIED, bury
+from purveyor.streams.kafka import Cluster, ensure_topics
+from purveyor.streams.letters import RecentLetters, all_letters
+from purveyor.streams.publisher import Publisher
+from purveyor.streams.reader import reading
+from purveyor.streams.replay import replay
+from tests.running import purveyor, send
+
+
+@pytest.fixture(autouse=True)
+async def _topics(settings):
+    await ensure_topics(settings)
+
+
+async def records_of(settings, topic):
+    async with reading(Cluster.of(settings), settings.topic(topic.name)) as reader:
+        return [record async for _, records in reader.catch_up() for record in records]
+
+
+async def buried(settings, topic, value, **record):
+    """Send a message, bury it twice as a worker that crashed would, and give its letter."""
+    send(settings, topic, [value], partition=0, **record)
+    batch = Batch(topic, (await records_of(settings, topic))[-1:], [0])
+    async with Publisher(Cluster.of(settings)) as publisher:
+        for _ in range(2):
+            await bury(publisher, settings, batch, {0: "it is bad"}, "decode")
+    return [letter async for letters in all_letters(settings) for letter in letters][-1]
+
+
+def content(record):
+    return SimpleNamespace(key=record.key, value=record.value, at=record.timestamp, headers=list(record.headers))
+
+
+async def test_a_letter_goes_back_as_it_came_and_only_once(settings):
+    headers, sent = [("trace", b"\x00\xfe"), ("trace", None)], 1_790_000_000_123
+    letter = await buried(settings, topics.ORDERS, b"\xff{", key=b"\x80k", headers=headers, timestamp=sent)
+    await buried(settings, topics.EVENTS, b"[]")
+
+    assert (await replay(settings, topic=letter.topic)).replayed == 1
+    first, second = map(content, await records_of(settings, topics.ORDERS))
+    assert first == second == SimpleNamespace(key=b"\x80k", value=b"\xff{", at=sent, headers=headers)
+
+    outcome = await replay(settings, [letter.id, "unknown"])
+    assert (outcome.replayed, set(outcome.skipped)) == (0, {letter.id, "unknown"})
+    assert [bool(one["replayed_at"]) for one in await RecentLetters(settings).refresh()] == [False, True]
+    assert (await replay(settings, [letter.id], again=True)).replayed == 1
+
+    both = await asyncio.gather(replay(settings), replay(settings), return_exceptions=True)
+    assert both[0].replayed == 1 and "Another replay" in str(both[1])
+    assert len(await records_of(settings, topics.EVENTS)) == 2
+
+
+async def test_a_replay_does_no_harm(settings):
+    old = await buried(settings, topics.SUPPLIERS, b'{"supplier_id": "a", "blocked": 7}', key=b"a")
+    send(settings, topics.SUPPLIERS, [{"supplier_id": "a", "blocked": True}], partition=0)
+    large = await buried(settings, topics.ITEMS, b"large", key=b"k")
+    uncopied = large.model_copy(update={"id": "uncopied", "key": None, "value": None, "reason": NOT_COPIED})
+    foreign = large.model_copy(update={"id": "foreign", "topic": settings.topic(topics.RELEASES.name)})
+    send(settings, topics.DEAD_LETTERS, [uncopied.model_dump(), foreign.model_dump(), b"no letter", None])
+
+    outcome = await replay(settings, [old.id, "uncopied", "foreign"])
+    assert "would be overwritten" in outcome.skipped[old.id] and "not one of" in outcome.skipped["foreign"]
+    assert [record.value for record in await records_of(settings, topics.ITEMS)] == [b"large", b"large"]
+    assert len(await records_of(settings, topics.SUPPLIERS)) == 2
+    assert not await records_of(settings, topics.RELEASES)
+
+
+async def test_the_commands(settings):
+    letter = await buried(settings, topics.ORDERS, b"{")
+    assert json.loads(purveyor("dead-letters", "list").stdout)["id"] == letter.id
+    assert "--all" in purveyor("dead-letters", "replay", check=False).stderr
+    assert purveyor("dead-letters", "replay", letter.id).stderr == "Replayed 1.\n"
+    assert purveyor("dead-letters", "list").stdout == ""
