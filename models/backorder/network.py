@@ -10,7 +10,7 @@ from purveyor.models.backorder.encoding import Encoding
 from purveyor.models.backorder.snapshots import Floats
 from purveyor.models.federated import perceptron
 
-CHUNK = 512  # rows at a time, so that the inputs stay in the processor's cache
+CHUNK = 1000  # rows at a time, so that the inputs stay in the processor's cache
 
 
 def sigmoid(logits: Floats) -> Floats:

@@ -10,12 +10,13 @@ from purveyor.models.backorder import paper, validation
 from purveyor.models.backorder.encoding import Encoding
 from purveyor.models.backorder.features import NAMES, histograms
 from purveyor.models.backorder.labels import item_hashes
-from purveyor.models.backorder.network import CHUNK, Network, sigmoid
+from purveyor.models.backorder.network import Network, sigmoid
 from purveyor.models.backorder.snapshots import AT, LABEL, Floats, matrix
 from purveyor.models.federated import perceptron
 from purveyor.models.federated.privacy import Noise
 from purveyor.models.federated.rounds import Task, Update
 
+CHUNK = 512  # rows at a time; a gradient needs more of the processor's cache than scoring does
 HELD_OUT = 10  # one item in so many
 POSITIVE_WEIGHT = 2  # the coordinator takes it out of the log-odds again
 DROPOUT = 0.125

@@ -44,11 +44,11 @@ def opposed(directions: Floats) -> NDArray[np.bool_]:
     wide = directions.astype(np.float64)
     wide /= np.maximum(np.linalg.norm(wide, axis=1, keepdims=True), 1e-30)
     against: NDArray[np.bool_] = (wide @ wide.T < _OPPOSED).sum(axis=1) > max(1, (len(wide) - 1) / 2)
-    return against & (against.sum() < len(wide) / 2)
+    return against if against.sum() < len(wide) / 2 else np.zeros_like(against)
 
 
 def pool(counts: Floats) -> NDArray[np.float64]:
-    """Add up [parties, classes, ...] counts. A party over the bound in one class is scaled down in all alike."""
-    totals = counts.reshape(*counts.shape[:2], -1).sum(axis=2, dtype=np.float64)
+    """Add up [parties, classes, ..., bins]. A party over the bound in one class is scaled down in all alike."""
+    totals = counts.sum(axis=-1, dtype=np.float64).reshape(*counts.shape[:2], -1).max(axis=2)  # the rows claimed
     factors = np.min([restraint(total) for total in totals.T], axis=0)
     return np.tensordot(factors, counts, 1)

@@ -10,7 +10,8 @@ def adam(gradient: Floats, moments: Floats, step: int, betas: tuple[float, float
     first, second = moments
     first += (1 - betas[0]) * (gradient - first)
     second += (1 - betas[1]) * (gradient**2 - second)
-    return first / (1 - betas[0] ** step) / (np.sqrt(second / (1 - betas[1] ** step)) + 1e-10)
+    direction: Floats = first / (1 - betas[0] ** step) / (np.sqrt(second / (1 - betas[1] ** step)) + 1e-10)
+    return direction
 
 
 def muon(momentum: Floats) -> Floats:
@@ -18,7 +19,7 @@ def muon(momentum: Floats) -> Floats:
 
     The Newton-Schulz coefficients are those of Jordan et al., "Muon" (2024).
     """
-    x = momentum / (np.linalg.norm(momentum) + 1e-20)
+    x: Floats = momentum / (np.linalg.norm(momentum) + 1e-20)
     for _ in range(5):
         gram = x @ x.T
         x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x

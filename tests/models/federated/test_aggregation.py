@@ -26,6 +26,13 @@ def test_the_median_and_trimmed_mean_drop_extremes():
     assert combine(sums, rows, "trimmed-mean") == pytest.approx(8.5 / 3)
 
 
+def test_a_party_cannot_pile_its_allowance_into_one_histogram():
+    counts = np.ones((3, 2, 50, 4), np.float32)
+    counts[0] = 0
+    counts[0, :, 0, 0] = 200
+    assert pool(counts)[0, 0].sum() == pytest.approx(8 + 4 * PULL)
+
+
 def test_inflated_counts_are_scaled_down_whole():
     counts = np.float32([[[90], [10]], [[90], [10]], [[0], [3e38]]])
     np.testing.assert_allclose(pool(counts), [[180], [20 + 10 * PULL]], rtol=1e-6)
