@@ -14,6 +14,7 @@ from purveyor.schemas.errors import UserError
 M = TypeVar("M", bound=BaseModel, covariant=True)
 
 HISTORY_HEADER = "purveyor-history"  # on a record that is to be learned from and not answered
+FORGOTTEN_HEADER = "purveyor-forgotten"  # on the tombstones of a `purveyor forget`
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from purveyor.schemas.inputs import Message
+from purveyor.schemas.inputs import Message, Supplier
 from purveyor.schemas.settings import Settings
-from purveyor.schemas.topics import Topic
+from purveyor.schemas.topics import FORGOTTEN_HEADER, SUPPLIERS, Topic
 from purveyor.streams.batch import Batch
 from purveyor.streams.consumer import Record
 from purveyor.streams.kafka import Cluster
@@ -55,9 +55,17 @@ class Directory(Generic[M]):
             (key,) = received.key.values()
             stamp = partition, received.record.offset, received.record.timestamp
             if self._is_newer(stamp, self._stamps.get(key)):
-                self._stamps[key], self.entries[key] = stamp, received.message
+                self._stamps[key], self.entries[key] = (
+                    stamp,
+                    received.message or self._in_place_of(key, received.record),
+                )
                 for queue in self._queues:
                     queue.append(key)
+
+    def _in_place_of(self, key: str, tombstone: Record) -> Any:
+        """The serving model still knows a supplier that was forgotten, and must not list it."""
+        forgotten = self._topic is SUPPLIERS and FORGOTTEN_HEADER in dict(tombstone.headers)
+        return Supplier(supplier_id=key, blocked=True) if forgotten else None
 
     @staticmethod
     def _is_newer(new: tuple[int, int, int], old: tuple[int, int, int] | None) -> bool:

@@ -37,14 +37,19 @@ class Registry:
         if not await self._redis.hexists(self._key(kind), version):
             await self._cache(kind, version, await asyncio.to_thread(self.shelf.content, kind, version))
 
-    async def publish(self, model: ModelFile, entry: Entry) -> None:
-        """Store a model and make it the one that serves. This ends any hold."""
+    async def publish(self, model: ModelFile, entry: Entry, *, over: Releases | None = None) -> bool:
+        """Store a model and make it the one that serves, ending any hold; with `over`, only if that still stands."""
         card, content = model.card, await asyncio.to_thread(model.to_bytes)
         await asyncio.to_thread(self.shelf.put, entry, content)
+        await ensure_topics(self._settings)
+        if over is not None and self.shelf.releases(card.kind) != over:
+            return False
         await self._release(card.kind, card.version, content, entry.reason, held=False)
+        return True
 
     async def rollback(self, kind: str, version: str | None = None) -> str:
         """Serve `version`, or the one first released before the serving one, and hold it there."""
+        await ensure_topics(self._settings)
         releases = self.shelf.releases(kind)
         if version is None:
             order = list(dict.fromkeys(release.version for release in releases.history))
@@ -58,7 +63,6 @@ class Registry:
         return version
 
     async def _release(self, kind: str, version: str, content: bytes, reason: str, *, held: bool) -> None:
-        await ensure_topics(self._settings)
         history = self.shelf.releases(kind).history
         # Workers serve the latest release by this time, so it must rise even if clocks disagree.
         at = max([datetime.now(UTC), *(earlier.at + timedelta(milliseconds=1) for earlier in history[-1:])])

@@ -34,7 +34,8 @@ async def persist(doing: str, attempt: Callable[[], Awaitable[T]], *, patience: 
 
     def report(state: RetryCallState) -> None:
         if state.outcome and state.attempt_number.bit_count() == 1:  # ever more rarely
-            log.warning("retrying", doing=doing, attempt=state.attempt_number, error=repr(state.outcome.exception()))
+            error = state.outcome.exception()
+            log.warning("retrying", doing=doing, attempt=state.attempt_number, error=f"{type(error).__name__}: {error}")
 
     async def run() -> T:
         return await attempt()

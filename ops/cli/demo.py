@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from purveyor.ops.cli.options import read_settings
+
 # The rest of a user's settings could lead to their servers, data or webhook.
 _KEPT = ("PURVEYOR_WEB_PORT", "PURVEYOR_MAVEN_URL", "PURVEYOR_ITEMS__ENCODER")
 
@@ -24,7 +26,6 @@ def demo(
     from purveyor.ops.demo.show import Show
     from purveyor.ops.demo.training import Training
     from purveyor.ops.servers.service import serving, until_interrupted
-    from purveyor.schemas.settings import Settings
     from purveyor.streams import logs
 
     with until_interrupted(), TemporaryDirectory(prefix="purveyor-demo-") as scratch:
@@ -37,7 +38,7 @@ def demo(
             PURVEYOR_PARTITIONS="1",
             PURVEYOR_TRAINER__START_AFTER_SECONDS="120",  # the first models are trained below, while Kafka starts
         )
-        settings = Settings()
+        settings = read_settings()
         logs.configure("warning")
         end = datetime.now(UTC).replace(microsecond=0)
         training = Training(Path(scratch), end)

@@ -38,7 +38,7 @@ def shared_flags(name: str, build: Callable[..., object]) -> Callable[[Command],
     return decorate
 
 
-def _settings(
+def read_settings(
     kafka: Annotated[str | None, typer.Option(help="Kafka bootstrap servers.")] = None,
     redis: Annotated[str | None, typer.Option(help="Redis URL.")] = None,
     data: Annotated[str | None, typer.Option(help="The data folder.")] = None,
@@ -76,4 +76,4 @@ def _settings(
         raise UserError(f"The settings cannot be read: {error}") from None
 
 
-with_settings = shared_flags("settings", _settings)
+with_settings = shared_flags("settings", read_settings)
