@@ -1,0 +1,189 @@
+"""Ways in which Faust and aiokafka applications are known to fail. docs/guarantees.md names the reports."""
+
+import asyncio
+import json
+import os
+import signal
+import time
+from secrets import token_hex
+
+import psutil
+import pytest
+from aiokafka import AIOKafkaClient, errors
+from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchResponse_v3
+from confluent_kafka.admin import NewPartitions
+
+from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, SNAPSHOTS
+from purveyor.streams import publisher
+from purveyor.streams.feed import Feed
+from purveyor.streams.kafka import Cluster
+from tests.faults import patched
+from tests.faults.catalogue import dismiss
+from tests.faults.deployment import Deployment
+from tests.faults.messages import PARTITIONS, Messages
+from tests.faults.versions import trained
+from tests.running import Subscriber, send
+
+BACKORDER = {"backorder": [SNAPSHOTS]}
+
+
+@pytest.fixture
+def site(servers, tmp_path):
+    launcher = patched.launcher(patched.with_a_troubled_model)
+    with Deployment(servers, tmp_path / token_hex(4), launcher, session_timeout=6) as deployment:
+        yield deployment
+
+
+def run_out(site, *skus, **record):
+    snapshots = [{"sku": sku, "national_inv": 0, "lead_time": 4, "sales_1_month": 100} for sku in skus]
+    send(site.settings, SNAPSHOTS, snapshots, **record)
+
+
+def test_a_model_that_raises_or_hogs_the_core_costs_no_other_message(site):
+    alerts, letters = Subscriber(site.settings, ALERTS), Subscriber(site.settings, DEAD_LETTERS)
+    run_out(site, "a", patched.RAISES, "b", partition=0)
+    site.start_worker()
+    site.catch_up(BACKORDER)
+    assert [(letter["stage"], letter["offset"]) for letter in letters.until(1)] == [("model", 1)]
+
+    site.wait_for_workers()
+    members = site.members()
+    run_out(site, patched.SLOW, partition=0)
+    run_out(site, "c", partition=0)
+    ends = site.ends([SNAPSHOTS])
+    time.sleep(2)
+    assert site.behind(ends, BACKORDER) == {"backorder": 2}  # nothing is committed past a message in hand
+    site.catch_up(BACKORDER)
+    assert site.members() == members  # it outlasted the session timeout, and heartbeats went on
+    assert [alert["sku"] for alert in alerts.until(4)] == ["a", "b", patched.SLOW, "c"]
+
+
+def test_a_rebalance_repeats_nothing_and_does_not_wait_for_a_stuck_batch(site):
+    letters, sent = Subscriber(site.settings, DEAD_LETTERS), []  # unlike alerts, letters have no state to stop a repeat
+
+    def joined_under_traffic():
+        sent.extend(bad := [token_hex(4) for _ in range(20)])
+        send(site.settings, SNAPSHOTS, bad)
+        return all(len(ids) == len(site.workers) for ids in site.members())
+
+    for _ in range(2):
+        site.start_worker()
+        site.until(joined_under_traffic, "the worker to join")
+    site.catch_up(BACKORDER)
+    letters.until(len(sent))
+    letters.poll(0.3)
+    assert len(letters.records) == len(sent)
+
+    site.servers.cache.config_set("maxmemory", 1)
+    try:
+        run_out(site, *(skus := [f"s{number}" for number in range(50)]))
+        dismiss(site.workers.pop())
+        site.wait_for_workers()
+    finally:
+        site.servers.cache.config_set("maxmemory", 0)
+    assert {alert["sku"] for alert in Subscriber(site.settings, ALERTS).until(len(skus))} == set(skus)
+
+
+def test_a_frozen_workers_late_repeat_does_not_leave_an_alert_open_on_the_topic(site):
+    alerts = Subscriber(site.settings, ALERTS)
+    run_out(site, patched.HELD_UP)
+    frozen = site.start_worker(patched.launcher(patched.holding_up_an_alert))
+    site.until(lambda: psutil.Process(frozen.pid).status() == psutil.STATUS_STOPPED, "the worker to freeze")
+    send(site.settings, SNAPSHOTS, [{"sku": patched.HELD_UP, "national_inv": 9000, "lead_time": 4, "sales_1_month": 1}])
+    site.start_worker()
+    site.catch_up(BACKORDER)
+    os.kill(frozen.pid, signal.SIGCONT)
+    alerts.until(lambda _: len(alerts.records) == 4, timeout=30)
+    assert [json.loads(record.value())["status"] for record in alerts.records] == ["firing", "resolved"] * 2
+    assert len(alerts.messages) == 2
+
+
+def test_a_worker_that_cannot_reach_its_model_waits_for_it(site, tmp_path):
+    site.stock(models := trained(tmp_path / "models", ["backorder"]), "later")
+    site.servers.cache.flushall()
+    with site.store_away():
+        firing = Messages(0, models["backorder"].values(), 100, 100).transaction(committed=True)
+        send(site.settings, SNAPSHOTS, [message.value for message in firing])
+        worker = site.start_worker()
+        site.until(lambda: "loading the backorder model" in worker.log.read_text(), "the worker to try the store")
+    site.catch_up(BACKORDER)
+    assert {alert["model_version"] for alert in Subscriber(site.settings, ALERTS).until(len(firing))} == {"later"}
+
+
+def feed_of(site):
+    return Feed(site.settings, "backorder", [SNAPSHOTS], "one", 100)
+
+
+async def next_offsets(batches, feed):
+    batch = await asyncio.wait_for(anext(batches), 60)
+    feed.acknowledge(batch)
+    await feed.commit()
+    return [record.offset for record in batch.records]
+
+
+async def test_a_coordinator_that_is_still_loading_does_not_send_a_group_back_to_the_start(site, monkeypatch):
+    run_out(site, "a", partition=0)
+    feed = feed_of(site)
+    assert await next_offsets(feed.batches(), feed) == [0]
+    await feed.stop()
+    ask, refusals = AIOKafkaClient.send, [errors.GroupLoadInProgressError, errors.NotCoordinatorForGroupError] * 2
+
+    async def loading(client, node, request, **options):
+        if isinstance(request, OffsetFetchRequest) and refusals:
+            return OffsetFetchResponse_v3(0, [], refusals.pop().errno)
+        return await ask(client, node, request, **options)
+
+    monkeypatch.setattr(AIOKafkaClient, "send", loading)
+    run_out(site, "b", partition=0)
+    feed = feed_of(site)
+    assert await next_offsets(feed.batches(), feed) == [1]
+    assert not refusals
+    await feed.stop()
+
+
+async def test_a_feed_whose_fetcher_has_died_connects_again(site):
+    run_out(site, "a", partition=0)
+    batches = (feed := feed_of(site)).batches()
+    assert await next_offsets(batches, feed) == [0]
+    await feed._consumer._fetcher.close()
+    run_out(site, "b", partition=0)
+    assert await next_offsets(batches, feed) == [1]
+    await feed.stop()
+
+
+async def test_a_leader_that_took_its_old_place_sees_new_partitions(site):
+    run_out(site, "a", partition=0)
+    before, after = feed_of(site), feed_of(site)
+    await next_offsets(before.batches(), before)
+    await before._consumer._coordinator._stop_heartbeat_task()  # as if it were killed
+    run_out(site, "b", partition=0)
+    await next_offsets(batches := after.batches(), after)  # the same name, so there is no rebalance
+    topic = site.settings.topic(SNAPSHOTS.name)
+    site.servers.admin.create_partitions([NewPartitions(topic, PARTITIONS + 1)])[topic].result()
+    site.until(lambda: len(site.ends([SNAPSHOTS])) > PARTITIONS, "the new partition")
+    run_out(site, "c", partition=PARTITIONS)
+    await after._consumer._client.force_metadata_update()  # which happens every 30 s
+    assert await next_offsets(batches, after) == [0]
+    await asyncio.gather(before.stop(), after.stop())
+
+
+async def test_an_attempt_that_was_given_up_is_not_delivered_after_newer_messages(site, monkeypatch):
+    monkeypatch.setattr(publisher, "_TIMEOUT", 1)
+    topic = site.settings.topic(ALERTS.name)
+    async with publisher.Publisher(Cluster.of(site.settings)) as sender:
+        await sender.send(topic, [(b"sku", b'{"id": "first"}', [])])
+        client = (await sender.connect()).client
+
+        async def away(*_, **__):
+            raise errors.NodeNotReadyError
+
+        with monkeypatch.context() as outage:
+            outage.setattr(client, "send", away)
+            outage.setattr(client, "force_metadata_update", lambda: None)
+            await sender.send(topic, [(b"sku", b'{"id": "firing"}', [])])
+        await sender.send(topic, [(b"sku", b'{"id": "resolved"}', [])])
+        await asyncio.sleep(1)
+    alerts = Subscriber(site.settings, ALERTS)
+    alerts.until(3)
+    alerts.poll(0.3)
+    assert alerts.records[-1].value() == b'{"id": "resolved"}'
