@@ -156,6 +156,7 @@ def join(
 ) -> None:
     """Take part in the current or next run, and serve its model if it is no worse on your own held-out rows."""
     from purveyor.models.backorder.training import training_rows
+    from purveyor.models.drift import with_profile
     from purveyor.models.kinds import KINDS
     from purveyor.ops.cli import reaching, terminal
     from purveyor.ops.servers.discovery import connected
@@ -171,7 +172,10 @@ def join(
         tables = reader.tables(paths, topics)
     else:
         from purveyor.streams.archive import read_archive
+        from purveyor.streams.archive.backlog import top_up
 
+        if settings.kafka:
+            reaching.run(settings, top_up(settings, topics))
         tables = read_archive(settings, topics)
     rows = training_rows(tables, settings)
     terminal.err.print(f"Joining with {len(rows):,} labelled snapshots.")
@@ -183,7 +187,7 @@ def join(
     if out:
         terminal.err.print(f"Checked: {adoption.check(model, None, rows, settings).reason}.", soft_wrap=True)
     else:
-        verdict = reaching.run(settings, adoption.adopt(model, rows, settings))
+        verdict = reaching.run(settings, adoption.adopt(with_profile(model, tables), rows, settings))
         terminal.err.print(f"{'Published' if verdict.passed else 'Not published'}: {verdict.reason}.", soft_wrap=True)
 
 

@@ -44,9 +44,8 @@ async def coordinate(
     store, path = Store(settings), f"federation/{venue.rounds}/run-{member.roster.coordinator[:16]}.safetensors"
 
     async with venue.listening(venue.updates) as reader, Publisher(venue.cluster) as publisher:
-        run = (None if fresh else _saved(store, path, member)) or Run.begin(
-            member, plan(settings, recipe), reader.end.copy()
-        )
+        saved = None if fresh else _saved(store, path, member)
+        run = saved or Run.begin(member, plan(settings, recipe), reader.end.copy())
         # An offset beyond the end is from a topic that has since been made anew.
         reader.seek({number: at for number, at in run.minutes.offsets.items() if at <= reader.end.get(number, 0)})
 
@@ -61,9 +60,7 @@ async def coordinate(
                     content, silence = safetensors.numpy.save(run.coordinator.public), settings.federation.deadline
                     await announce(run.call(), content)
                     while not await _collect(run, reader, quorum, settings.federation.deadline, silence):
-                        log.warning(
-                            "waiting for a quorum", round=run.minutes.round, heard=sorted(run.updates), quorum=quorum
-                        )
+                        log.warning("waiting for a quorum", quorum=quorum, heard=sorted(run.updates))
                         await announce(run.call(), content)  # for parties that find only other records at the end
                         silence = min(2 * silence, _LONGEST_SILENCE)
                     run.close_round()

@@ -22,7 +22,7 @@ from purveyor.schemas.federation import Reply, Round
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import Tables
 from purveyor.streams.federation.envelopes import Rejected, open_round, write_update
-from purveyor.streams.federation.progress import genuine, latest, share_done
+from purveyor.streams.federation.progress import genuine, latest, place, share_done
 from purveyor.streams.federation.roster import Member
 from purveyor.streams.federation.venue import Venue
 from purveyor.streams.publisher import Publisher
@@ -120,10 +120,8 @@ async def join(
                     if call.stage in ("done", "failed") and seat.wants(call):
                         watch(call)
                         return seat.finish(call, sealed)
-                # Of several rounds, only the newest is still open.
-                if calls and seat.wants(
-                    (newest := max(calls, key=lambda call: (call[0].run, call[0].round, call[0].at)))[0]
-                ):
+                newest = max(calls, key=place, default=None)  # of several rounds, the only one still open
+                if newest and seat.wants(newest[0]):
                     watch(newest[0])
                     value = await asyncio.to_thread(seat.answer, *newest)
                     await publisher.send(venue.updates, [(member.name.encode(), value, [])])

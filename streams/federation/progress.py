@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime
 
 from aiokafka.errors import UnknownTopicOrPartitionError
 
@@ -23,6 +24,12 @@ def genuine(records: Iterable[Record], roster: Roster) -> list[tuple[Round, byte
     return found
 
 
+def place(found: tuple[Round, bytes]) -> tuple[str, int, datetime]:
+    """The order in which the coordinator made its announcements. The topic's own may include replays."""
+    call = found[0]
+    return call.run, call.round, call.at
+
+
 def share_done(call: Round) -> tuple[str, float]:
     """The round as a step's name and the share of the run that is done."""
     steps = {"survey": "Waiting for the parties", "train": "Training", "validate": "Validating"}
@@ -33,7 +40,7 @@ async def latest(reader: Reader, roster: Roster, count: int) -> list[tuple[Round
     """The genuine rounds among the topic's last `count` records, oldest first."""
     reader.seek({partition: end - count for partition, end in reader.end.items()})
     found = [call async for _, records in reader.catch_up() for call in genuine(records, roster)]
-    return sorted(found, key=lambda call: (call[0].run, call[0].round, call[0].at))
+    return sorted(found, key=place)
 
 
 async def recent_rounds(settings: Settings, count: int = 5) -> list[Round]:
