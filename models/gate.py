@@ -5,7 +5,7 @@ Each comparison is a paired t-test on the differences, case by case.
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,10 +28,9 @@ class Rival:
 
 @dataclass(frozen=True)
 class Verdict:
-    passed: bool
+    fault: Literal["senseless", "unclear", "worse"] | None  # None if it passed
     reason: str
     figures: dict[str, float]
-    bad_data: bool = False  # it failed because of what it learned from, and not for want of cases
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def is_better(ours: Figures, theirs: Figures, confidence: float = SURE) -> bool:
 def decide(figure: str, ours: Figures, chance: Figures, rivals: list[Rival], usual_skill: float | None) -> Verdict:
     """`usual_skill` is how far above chance the serving model was when it was judged, if that is known."""
     if not np.isfinite(ours).all():
-        return Verdict(False, f"its {figure} is not a number", {})
+        return Verdict("unclear", f"its {figure} is not a number", {})
     means = {"": ours, **{f"{rival.label}_": rival.figures for rival in rivals}, "chance_": chance}
     figures = {label + figure: float(values.mean()) for label, values in means.items()}
     stated = f"{figure} {ours.mean():.3f}"
@@ -69,12 +68,12 @@ def decide(figure: str, ours: Figures, chance: Figures, rivals: list[Rival], usu
         senseless = at_best < (USUAL_SKILL if usual_skill is None else usual_skill)
         why = "the recent outcomes do not follow from their inputs" if senseless else "more outcomes are needed to tell"
         reason = f"{stated} is not clearly better than chance ({chance.mean():.3f}): {why}"
-        return Verdict(False, reason, figures, senseless)
+        return Verdict("senseless" if senseless else "unclear", reason, figures)
 
     for rival in rivals:
         lead = _Difference.of(ours, rival.figures)
         if lead.mean + lead.margin(SURE) < -TOLERANCE * rival.figures.mean():
             reason = f"{stated} is clearly worse than {rival.figures.mean():.3f} for {rival.name}"
-            return Verdict(False, reason, figures, bad_data=True)
+            return Verdict("worse", reason, figures)
     others = ", ".join(f"{rival.figures.mean():.3f} for {rival.name}" for rival in rivals)
-    return Verdict(True, f"{stated}, against {others} and {chance.mean():.3f} by chance", figures)
+    return Verdict(None, f"{stated}, against {others} and {chance.mean():.3f} by chance", figures)

@@ -29,8 +29,9 @@ log = structlog.get_logger()
 
 
 class Archiver:
-    def __init__(self, settings: Settings, job: str, member: str) -> None:
-        self._archive = Archive(settings)
+    def __init__(self, settings: Settings, job: str, member: str, problems: list[str]) -> None:
+        """It keeps a line in `problems` while the store is away."""
+        self._archive, self._problems = Archive(settings), problems
         self.feed = Feed(settings, job, ARCHIVED, member, _BATCH_SIZE)
         self._waiting: defaultdict[Topic[Any], list[pl.DataFrame]] = defaultdict(list)
         self._unacknowledged: list[Batch] = []
@@ -61,14 +62,21 @@ class Archiver:
         async with self._turn:
             for topic, parts in list(self._waiting.items()):
                 if parts:
-                    write = partial(asyncio.to_thread, self._archive.write, topic, pl.concat(parts))
-                    await persist("writing the archive", write)
+                    await persist("writing the archive", partial(self._write, topic, pl.concat(parts)))
                     metrics.ARCHIVED.labels(topic.name).inc(sum(map(len, parts)))
                 del self._waiting[topic]
             for batch in self._unacknowledged:
                 self.feed.acknowledge(batch)
             self._unacknowledged, self._bytes = [], 0
         await self.feed.commit()
+
+    async def _write(self, topic: Topic[Any], rows: pl.DataFrame) -> None:
+        try:
+            await asyncio.to_thread(self._archive.write, topic, rows)
+        except OSError:
+            self._problems[:] = ["the store cannot be written"]
+            raise
+        self._problems.clear()
 
 
 def decoded(batch: Batch) -> list[pl.DataFrame]:

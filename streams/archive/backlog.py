@@ -2,17 +2,21 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
 
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import Topic
 from purveyor.streams.archive.archiver import FLUSH_BYTES, decoded
 from purveyor.streams.archive.files import Archive
 from purveyor.streams.batch import Batch
+from purveyor.streams.consumer import Consumer
 from purveyor.streams.feed import group_of
-from purveyor.streams.kafka import Cluster
+from purveyor.streams.kafka import Cluster, close
 from purveyor.streams.reader import Offsets, Reader, reading
 
 
@@ -38,8 +42,9 @@ async def tables_between(
 async def top_up(settings: Settings, wanted: Iterable[Topic[Any]]) -> None:
     """Archive what has been published up to now, without waiting for a trainer, which may not be running."""
     archive = Archive(settings)
+    job = str(archive.job(create=True))
     for topic in wanted:
-        start = await committed(settings, archive.job(), topic)
+        start = await committed(settings, job, topic)
         async with reading(Cluster.of(settings), settings.topic(topic.name)) as reader:
             parts: list[pl.DataFrame] = []
             async for table in tables_between(settings, topic, reader, start, reader.end):
@@ -49,3 +54,19 @@ async def top_up(settings: Settings, wanted: Iterable[Topic[Any]]) -> None:
                     parts = []
             if parts:
                 await asyncio.to_thread(archive.write, topic, pl.concat(parts))
+        await _commit(settings, job, topic, reader.end)
+
+
+async def _commit(settings: Settings, job: str, topic: Topic[Any], ends: Offsets) -> None:
+    """So that the same records are not archived again. Kafka refuses it while a trainer is in the group."""
+    offsets = {TopicPartition(settings.topic(topic.name), partition): end for partition, end in ends.items() if end}
+    if not offsets:
+        return
+    cluster = Cluster.of(settings)
+    await cluster.start(consumer := Consumer(cluster, group_id=group_of(settings, job)))
+    try:
+        consumer.assign(list(offsets))
+        with suppress(KafkaError, TimeoutError):
+            await asyncio.wait_for(consumer.commit(offsets), 3)
+    finally:
+        await close(consumer)

@@ -1,6 +1,7 @@
 """One run's work: read the archive, train a candidate, put it to the gate, and train the model to release."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -17,11 +18,13 @@ from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import RECEIVED_AT, Tables, table_of
 from purveyor.streams.archive import read_archive
+from purveyor.streams.archive.forgotten import Forgotten
 from purveyor.streams.shelf import Entry, Shelf
+from purveyor.streams.store import Store
 from purveyor.streams.trainer.journal import Window
 from purveyor.streams.trainer.tasks import Result, Retrain, is_federated
 
-_FOR_EVER = datetime(2500, 1, 1, tzinfo=UTC)
+_NEVER, _FOR_EVER = datetime(1900, 1, 1, tzinfo=UTC), datetime(2500, 1, 1, tzinfo=UTC)
 _DIRECTORIES = {topic.name for topic in topics.INPUTS if topic.compacted}
 _SAME_DATA = 0.8  # of a model's rows: with so many, the archive is taken to hold the files that it was trained from
 
@@ -46,7 +49,7 @@ class Retraining:
         self.kind, self.shelf = KINDS[self.task.kind], Shelf(self.settings)
         self.federated = is_federated(self.settings, self.kind.name)
         self.serving = self._serving()
-        self.forgetting = self.serving is not None and self.serving[0].forgotten < self.task.forgotten
+        self.forgetting = self.serving is not None and self._predates_a_forget(self.serving[0])
 
     def run(self) -> tuple[Result, ModelFile | None]:
         self.progress("Reading the archive", 0)
@@ -80,23 +83,23 @@ class Retraining:
         verdict = gate.decide(self.kind.figure, ours, chance, rivals, self._usual_skill())
 
         until, tables = self._received_until(), without(self.tables, left_out)
-        if verdict.passed:
+        if verdict.fault is None:
             suspect = left_out
             if not self.federated:  # the latest outcomes are worth the most
                 model = self._train(tables, "On everything: ", 0.55, 1)
             model = with_profile(model, tables)
-        elif verdict.bad_data and (since := self._since()) and since < until:
+        elif self._blames_data(verdict) and (since := self._since()) and since < until:
             suspect = [*suspect, (since, until)]
         entry = Entry(
             card=model.card,
-            decision="released" if verdict.passed else "refused",
+            decision="released" if verdict.fault is None else "refused",
             reason=verdict.reason + ("; data that was turned away before is left out" if left_out else ""),
             figures=verdict.figures,
             received_until=until,
             forgotten=self.task.forgotten,
         )
         result = Result(outcome=entry.decision, reason=entry.reason, entry=entry, suspect=suspect)
-        return result, model if verdict.passed else None
+        return result, model if verdict.fault is None else None
 
     def _trial(self) -> Trial:
         split, since = self.kind.evaluation.split, self._since()
@@ -105,7 +108,13 @@ class Retraining:
         except NotEnoughData:
             if since is None or self._is_in_doubt():
                 raise
-        # What is new may be older history, or a directory. The cases are then ones that were known before.
+        with suppress(NotEnoughData):  # what is new may be older history, or more about old events
+            past, recent = split(without(self.tables, [(_NEVER, since)]), self.settings)
+            old = without(self.tables, [(since, _FOR_EVER)])
+            for name in old.keys() - _DIRECTORIES:
+                past = {**past, name: pl.concat([old[name], past.get(name, old[name].clear())], how="diagonal")}
+            return Trial(past, recent, fresh=True)
+        # It is too little to judge on, or only a directory. The cases are then ones that were known before.
         past, recent = split(self.tables, self.settings)
         known = without(recent, [*self.task.suspect, (since, _FOR_EVER)])
         return Trial(past, known if self._rows(known) > self._rows(recent) / 2 else recent, fresh=False)
@@ -157,6 +166,11 @@ class Retraining:
         rows = candidate.card.rows + self._rows(trial.recent)
         return not later and rows >= _SAME_DATA * model.card.rows * (0.5 if self.forgetting else 1)
 
+    def _blames_data(self, verdict: gate.Verdict) -> bool:
+        """To be worse than a model from files, it is enough to have less data."""
+        from_archive = self.serving is not None and self.serving[0].received_until is not None
+        return verdict.fault == "senseless" or (verdict.fault == "worse" and from_archive)
+
     def _train(self, tables: Tables, label: str, start: float, end: float) -> ModelFile:
         train: Callable[..., ModelFile] = self.kind.training.train
         options = {"recipe": self.task.recipe}
@@ -182,6 +196,12 @@ class Retraining:
             return self.shelf.entry(kind, version), self.shelf.model(kind, version)
         except (FileNotFoundError, UserError):
             return None
+
+    def _predates_a_forget(self, entry: Entry) -> bool:
+        if entry.received_until:
+            return entry.forgotten < self.task.forgotten
+        notes = Forgotten.read(Store(self.settings), self.kind.learns_from[0]).notes
+        return any(note.at > entry.card.trained_at for note in notes)
 
     def _learned_until(self) -> datetime | None:
         return self.serving and (self.serving[0].received_until or self.serving[0].card.trained_at)
@@ -225,7 +245,7 @@ def without(tables: Tables, windows: Sequence[Window]) -> Tables:
     """Without the messages, other than directories, that were received in these windows."""
     kept = dict(tables)
     for name, table in tables.items():
-        received = pl.col(KNOWN_AT if KNOWN_AT in table.columns else RECEIVED_AT)
+        received = pl.coalesce(KNOWN_AT, RECEIVED_AT) if KNOWN_AT in table.columns else pl.col(RECEIVED_AT)
         if windows and name not in _DIRECTORIES and len(table):
             kept[name] = table.remove(pl.any_horizontal(received.is_between(*window, "right") for window in windows))
     return kept

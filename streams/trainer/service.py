@@ -34,6 +34,7 @@ from purveyor.streams.trainer.tasks import Measure, is_federated
 
 _LOOK_EVERY = 1  # seconds
 _TIDY_EVERY = 10
+_AFTER_ERROR = 60
 _QUICK_CHECK = 2  # seconds; checks that take longer are that much rarer
 
 log = structlog.get_logger()
@@ -115,8 +116,13 @@ class Trainer:
 
 
 async def _regularly(doing: str, step: Callable[[], Awaitable[None]], every: float) -> None:
+    """A step that fails, as on a damaged journal, must not stop the archiving."""
     while True:
-        await persist(doing, step)
+        try:
+            await persist(doing, step)
+        except Exception as error:
+            log.error("failed", doing=doing, exc_info=error)
+            await asyncio.sleep(_AFTER_ERROR)
         await asyncio.sleep(every)
 
 
@@ -135,12 +141,17 @@ async def run_trainer(settings: Settings) -> None:
 
 async def _serve(settings: Settings) -> None:
     feeds: dict[str, Feed] = {}
+    excuses: list[str] = ["opening the archive"]
     apart = settings.model_copy(update={"data": os.path.join(settings.data, "trainer")})  # from the workers' names
     with member_name(apart) as member:
-        async with cache.connect(settings) as redis, Presence(settings, "trainer", member, feeds=feeds).shown():
+        async with (
+            cache.connect(settings) as redis,
+            Presence(settings, "trainer", member, feeds=feeds, excuses=excuses.copy).shown(),
+        ):
             await persist("connecting to Kafka", partial(ensure_topics, settings))
             job = await persist("opening the archive", partial(asyncio.to_thread, Archive(settings).job, create=True))
-            archiver = Archiver(settings, str(job), member)
+            archiver = Archiver(settings, str(job), member, excuses)
+            excuses.clear()
             feeds["archive"] = archiver.feed
             try:
                 await Trainer(settings, redis, archiver).work()
