@@ -63,8 +63,12 @@ class _Replayer:
                 skipped |= {one.id: "it has been replayed before" for one in chosen if one.id in done and not again}
             # Recorded after sending: a crash in between can repeat a message, which its id shows, but loses none.
             if sent := await self._send([letter for letter in chosen if again or letter.id not in done]):
-                await asyncio.to_thread(record.add, sent)
                 self._outcome.replayed += len(sent)
+                try:
+                    await asyncio.to_thread(record.add, sent)
+                except OSError as error:
+                    problem = f"Replayed {self._outcome.replayed:,}, but the store did not record it ({error.strerror})"
+                    raise UserError(f"{problem}, so the last {len(sent):,} still show as waiting.") from None
         skipped |= dict.fromkeys(unseen, "there is no such letter")
         return self._outcome
 

@@ -75,6 +75,9 @@ def _of_learning(summary: Json) -> Iterator[Finding]:
             yield Finding(
                 "notice", f"The {kind} model is held by a rollback. `purveyor models resume {kind}` ends that."
             )
+        released = model["serving"] and model["serving"]["version"]
+        if any(one["models"].get(kind, released) != released for one in summary["processes"] or ()) and released:
+            yield Finding("notice", f"Not every worker has loaded the released {kind} model, {released}.")
         if drifted := model["drifted"]:
             yield Finding("notice", f"Inputs of the {kind} model have drifted: {', '.join(drifted[:3])}.")
     if (rounds := summary["federation"]) and rounds[0]["failure"]:

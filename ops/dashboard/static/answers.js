@@ -13,7 +13,12 @@ function ranked(heading, noun, entries, note) {
   ];
   return [
     heading && h("h3", heading),
-    entries.length > 0 && table("ranked", columns, entries.map((entry, n) => [n + 1, entry])),
+    entries.length > 0 &&
+      table(
+        "ranked",
+        columns,
+        entries.map((entry, n) => [n + 1, entry]),
+      ),
     (note || !entries.length) && h("p.note.muted", note ?? "None."),
   ];
 }
@@ -50,7 +55,11 @@ function view({ path, key, caption, lists, hint, ...rest }) {
   return { ...rest, load: () => get(path), draw };
 }
 
-const names = (entries) => entries.slice(0, 3).map((one) => one.name ?? one.supplier_id ?? one.item_id).join(", ");
+const names = (entries) =>
+  entries
+    .slice(0, 3)
+    .map((one) => one.name ?? one.supplier_id ?? one.item_id)
+    .join(", ");
 
 export const shortlists = view({
   title: "Shortlists",

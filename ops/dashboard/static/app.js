@@ -30,7 +30,12 @@ function draw() {
   const state = status.error ? "lost" : summary?.state;
   const counts = { alerts: summary?.alerts?.open, "dead-letters": summary?.dead_letters?.waiting };
   const link = ([key, { title }]) =>
-    h("a", { href: `#${key}`, "aria-current": key === name && "page" }, title, counts[key] > 0 && h("b", short(counts[key])));
+    h(
+      "a",
+      { href: `#${key}`, "aria-current": key === name && "page" },
+      title,
+      counts[key] > 0 && h("b", short(counts[key])),
+    );
   // Notices stay on the overview; an outage shows everywhere.
   const findings = (summary?.findings ?? []).filter(({ level }) => view === overview || level === "down");
 
@@ -50,7 +55,9 @@ function draw() {
     h(
       "div.view",
       { "data-key": name },
-      content && summary ? view.draw(content, summary) : h("div.card", error ? empty("Not available", error) : empty("Loading…")),
+      content && summary
+        ? view.draw(content, summary)
+        : h("div.card", error ? empty("Not available", error) : empty("Loading…")),
     ),
   );
 }
@@ -62,11 +69,19 @@ async function load() {
   busy = true;
   clearTimeout(timer);
   const name = current();
-  const keep = (promise, last) => promise.then((content) => ({ content }), ({ message }) => ({ ...last, error: message }));
+  const keep = (promise, last) =>
+    promise.then(
+      (content) => ({ content }),
+      ({ message }) => ({ ...last, error: message }),
+    );
   try {
     await Promise.all([
-      keep(get("status", { brief: "" }), status).then((result) => (status = result)).then(draw),
-      keep(VIEWS[name].load(), loaded[name]).then((result) => (loaded[name] = result)).then(draw),
+      keep(get("status", { brief: "" }), status)
+        .then((result) => (status = result))
+        .then(draw),
+      keep(VIEWS[name].load(), loaded[name])
+        .then((result) => (loaded[name] = result))
+        .then(draw),
     ]);
   } finally {
     busy = false;

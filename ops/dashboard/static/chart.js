@@ -24,7 +24,9 @@ export function chart(label, series, { from, to, format, least, dots = false }) 
   const pointed = pointer == null ? null : from + pointer * (to - from);
 
   const trace = (points) =>
-    points.map(([at, value], n) => (value == null ? "" : `${points[n - 1]?.[1] == null ? "M" : "L"}${x(at)} ${y(value)}`));
+    points.map(([at, value], n) =>
+      value == null ? "" : `${points[n - 1]?.[1] == null ? "M" : "L"}${x(at)} ${y(value)}`,
+    );
   const reading = (points) => (pointed == null ? points.at(-1) : points.findLast(([at]) => at <= pointed))?.[1];
   const point = (share) => (pointers.set(label, share), redraw());
   const plot = h(
@@ -44,7 +46,11 @@ export function chart(label, series, { from, to, format, least, dots = false }) 
       h("text", { x: -8, y: y(value) + 4, "text-anchor": "end" }, format(value)),
     ]),
     ["start", "middle", "end"].map((anchor, n) =>
-      h("text", { x: `${50 * n}%`, y: HEIGHT + 18, "text-anchor": anchor }, clock(from + (n * (to - from)) / 2, to - from)),
+      h(
+        "text",
+        { x: `${50 * n}%`, y: HEIGHT + 18, "text-anchor": anchor },
+        clock(from + (n * (to - from)) / 2, to - from),
+      ),
     ),
     h(
       "svg",
@@ -60,5 +66,9 @@ export function chart(label, series, { from, to, format, least, dots = false }) 
   const legend = series.map(({ name, colour, points }) =>
     h("span", h(`i.series-${colour}`), name, h("b", format(reading(points)))),
   );
-  return h("figure", plot, h("figcaption", legend, pointed != null && h("time", clock(pointed, Math.min(to - from, 1e5)))));
+  return h(
+    "figure",
+    plot,
+    h("figcaption", legend, pointed != null && h("time", clock(pointed, Math.min(to - from, 1e5)))),
+  );
 }

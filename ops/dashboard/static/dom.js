@@ -26,7 +26,8 @@ export function patch(parent, ...children) {
     let old = parent.childNodes[position];
     while (old && identity(old) !== identity(node)) old = old.nextSibling;
     if (old) update(old, node);
-    if (!old || old !== parent.childNodes[position]) parent.insertBefore(old ?? node, parent.childNodes[position] ?? null);
+    if (!old || old !== parent.childNodes[position])
+      parent.insertBefore(old ?? node, parent.childNodes[position] ?? null);
   });
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
@@ -38,7 +39,8 @@ function update(old, node) {
     if (old.data !== node.data) old.data = node.data;
     return;
   }
-  for (const name of old.getAttributeNames()) if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
+  for (const name of old.getAttributeNames())
+    if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of HANDLERS) old[name] = node[name];
   patch(old, [...node.childNodes]);

@@ -10,11 +10,10 @@ const stageOf = ({ stage }) => pill({ done: "ok", failed: "down" }[stage] ?? "no
 const absent = ({ round, roster, heard }) => (round ? roster.filter((name) => !heard.includes(name)) : []);
 
 const ROUND = [
-  ["Round", ({ round, run }) => [h("strong", whole(round)), " ", h("span.muted", run)], "lead"],
-  ["Stage", stageOf],
+  ["Stage", ({ stage, round }) => h("strong", stage === "train" ? `Round ${round}` : capital(stage)), "lead"],
   ["Began", ({ at }) => ago(at), "number"],
   ["Heard before it", ({ heard, roster }) => `${heard.length} of ${roster.length}`, "number"],
-  ["Missing", (call) => absent(call).join(", "), "wide"],
+  ["Missing", (call) => absent(call).join(", ") || "None", "wide"],
 ];
 const REFUSAL = [
   ["Sender", ({ party }) => h("strong", party ?? "Unverified"), "lead"],
@@ -25,7 +24,8 @@ const REFUSAL = [
 
 export function draw(_, { federation: rounds }) {
   if (!rounds) return h("div.card", empty("Not available", "The federation's rounds cannot be read."));
-  if (!rounds.length) return h("div.card", empty("No rounds yet", "`purveyor federate --help` shows how to begin or join a federation."));
+  if (!rounds.length)
+    return h("div.card", empty("No rounds yet", "`purveyor federate --help` shows how to begin or join a federation."));
   const [last] = rounds;
   const done = Math.min(last.round, last.plan.rounds);
   const facts = Object.entries(last.figures).map(([name, value]) => `${figureName(name)} ${figure(value)}`);
@@ -40,7 +40,15 @@ export function draw(_, { federation: rounds }) {
         h("p.muted", last.failure ? capital(last.failure) : facts.join(" · ")),
       ),
     ),
-    card("Latest rounds", null, table("rounds", ROUND, rounds)),
+    card(
+      "Latest rounds",
+      null,
+      table(
+        "rounds",
+        ROUND,
+        rounds.filter(({ run }) => run === last.run),
+      ),
+    ),
     last.refusals.length > 0 && card("Refused updates", null, table("refusals", REFUSAL, last.refusals)),
   ];
 }

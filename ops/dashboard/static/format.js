@@ -15,7 +15,11 @@ export const sum = (values) => (values.includes(null) ? null : values.reduce((to
 export function duration(seconds) {
   if (seconds == null) return NONE;
   if (seconds < 1) return `${whole(seconds * 1000)} ms`;
-  const units = [[86400, "d"], [3600, "h"], [60, "min"]];
+  const units = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ];
   const [size, unit] = units.find(([size]) => seconds >= 1.5 * size) ?? [1, "s"];
   return `${whole(seconds / size)} ${unit}`;
 }
@@ -28,4 +32,5 @@ export function ago(time) {
 export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
 const FIGURES = { ndcg10: "NDCG@10", pr_auc: "PR AUC", roc_auc: "ROC AUC" };
-export const figureName = (name) => capital(name.replace(/ndcg10|pr_auc|roc_auc/, (found) => FIGURES[found]).replaceAll("_", " "));
+export const figureName = (name) =>
+  capital(name.replace(/ndcg10|pr_auc|roc_auc/, (found) => FIGURES[found]).replaceAll("_", " "));

@@ -24,7 +24,13 @@ function quality(model) {
   }));
   const times = series.flatMap((one) => one.points.map(([at]) => at));
   const to = Math.max(...times);
-  return chart("Live quality", series, { from: Math.min(...times, to - 300), to, format: figure, least: 0.1, dots: true });
+  return chart("Live quality", series, {
+    from: Math.min(...times, to - 300),
+    to,
+    format: figure,
+    least: 0.1,
+    dots: true,
+  });
 }
 
 function drift({ drift, drifted }) {
@@ -32,7 +38,11 @@ function drift({ drift, drifted }) {
   if (!inputs.length) return empty("Not measured yet", "The trainer compares new inputs with the training data.");
   const columns = [
     ["Input", ([name]) => name, "lead"],
-    ["Shift (PSI)", ([name, index]) => [figure(index), meter(2 * index, drifted.includes(name) ? "high" : "ok")], "number"],
+    [
+      "Shift (PSI)",
+      ([name, index]) => [figure(index), meter(2 * index, drifted.includes(name) ? "high" : "ok")],
+      "number",
+    ],
   ];
   return table("drift", columns, inputs);
 }
@@ -44,7 +54,11 @@ function tiles({ serving, live, running, runs }) {
     "div.tiles.card",
     tile("Serving", serving ? "Model" : "Plain rule", serving?.version ?? "until a model is trained"),
     tile("Trained", serving ? ago(serving.trained_at) : "Never", serving && `on ${counted(serving.rows, "row")}`),
-    tile(now ? `Live quality: ${figureName(now.figure)}` : "Live quality", figure(now?.value), now ? `over ${counted(now.cases, "case")}` : "No outcomes yet"),
+    tile(
+      now ? `Live quality: ${figureName(now.figure)}` : "Live quality",
+      figure(now?.value),
+      now ? `over ${counted(now.cases, "case")}` : "No outcomes yet",
+    ),
     running
       ? tile("Training", "Running", `since ${ago(running.started_at)}`)
       : tile("Last run", last ? capital(last.outcome) : "None", last && ago(last.ended_at)),
@@ -53,7 +67,9 @@ function tiles({ serving, live, running, runs }) {
 
 function figures({ figures, metrics }) {
   const shown = Object.entries(Object.keys(figures).length ? figures : metrics).slice(0, 3);
-  return shown.map(([name, value]) => h("p", h("span.muted", `${figureName(name)} `), value >= 100 ? whole(value) : figure(value)));
+  return shown.map(([name, value]) =>
+    h("p", h("span.muted", `${figureName(name)} `), value >= 100 ? whole(value) : figure(value)),
+  );
 }
 
 const VERSION = [
@@ -78,7 +94,10 @@ export function draw({ models }) {
   if (!measured.includes(query.figure)) query.figure = measured[0];
   const choices = measured.map((name) => [name, figureName(name)]);
   return [
-    controls(query).tabs("kind", models.map((one) => [one.kind, capital(one.kind)])),
+    controls(query).tabs(
+      "kind",
+      models.map((one) => [one.kind, capital(one.kind)]),
+    ),
     tiles(model),
     h(
       "div.pair",
@@ -90,7 +109,10 @@ export function draw({ models }) {
       null,
       versions.length
         ? table("versions", VERSION, versions)
-        : empty("No model yet", `The trainer makes one when it has enough history. Or run \`purveyor train ${kind} PATH\`.`),
+        : empty(
+            "No model yet",
+            `The trainer makes one when it has enough history. Or run \`purveyor train ${kind} PATH\`.`,
+          ),
     ),
     runs.length > 0 && card("Training runs", null, table("runs", RUN, runs.slice(0, 10))),
   ];

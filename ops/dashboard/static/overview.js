@@ -48,7 +48,11 @@ function tiles({ alerts, jobs, processes }) {
     ),
     tile("Messages a second", short(sum(work.map(({ rate }) => rate))), workers && counted(workers.length, "worker")),
     tile("Waiting", whole(lag), lag != null && (lag ? "messages in Kafka" : "All caught up")),
-    tile("Time to answer", duration(latencies.length ? Math.max(...latencies) : null), latencies.length ? "on the slowest worker" : "Nothing to answer"),
+    tile(
+      "Time to answer",
+      duration(latencies.length ? Math.max(...latencies) : null),
+      latencies.length ? "on the slowest worker" : "Nothing to answer",
+    ),
   );
 }
 
@@ -70,7 +74,11 @@ const CONSUMER = [
 ];
 
 export function draw({ gravest }, summary) {
-  const spans = controls(query).tabs("span", [[300, "5 min"], [900, "15 min"], [3600, "1 h"]]);
+  const spans = controls(query).tabs("span", [
+    [300, "5 min"],
+    [900, "15 min"],
+    [3600, "1 h"],
+  ]);
   const noAlerts = gravest
     ? empty("Nothing is at risk", "Alerts appear here as inventory snapshots arrive.")
     : empty("Not available", "Open alerts are kept in Redis.");
@@ -81,7 +89,11 @@ export function draw({ gravest }, summary) {
       card("Throughput", h("span.muted", "messages a second"), overTime("Throughput", "rate")),
       card("Lag", spans, overTime("Lag", "lag")),
     ),
-    card("Most urgent", h("a", { href: "#alerts" }, "All alerts"), gravest?.total ? alertTable(gravest.rows) : noAlerts),
+    card(
+      "Most urgent",
+      h("a", { href: "#alerts" }, "All alerts"),
+      gravest?.total ? alertTable(gravest.rows) : noAlerts,
+    ),
     h(
       "div.pair",
       card(

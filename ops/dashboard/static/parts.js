@@ -17,11 +17,21 @@ export const prose = (text) => text.split("`").map((part, index) => (index % 2 ?
 /** Each column is [heading, a function from a row to its cell, and classes]. */
 export function table(name, columns, rows, key = () => null) {
   const cell = (tag, classes) => (classes ? `${tag}.${classes}` : tag);
-  const line = (row) => columns.map(([label, show, classes]) => h(cell("td", classes), { "data-label": label }, show(row)));
+  const line = (row) =>
+    columns.map(([label, show, classes]) => h(cell("td", classes), { "data-label": label }, show(row)));
   return h(
     `table.${name}`,
-    h("thead", h("tr", columns.map(([label, , classes]) => h(cell("th", classes), { scope: "col" }, label)))),
-    h("tbody", rows.map((row) => h("tr", { "data-key": key(row) }, line(row)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        columns.map(([label, , classes]) => h(cell("th", classes), { scope: "col" }, label)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map((row) => h("tr", { "data-key": key(row) }, line(row))),
+    ),
   );
 }
 

@@ -44,7 +44,8 @@ def test_status_follows_the_service(settings):
     console = Console(width=160, force_terminal=False)
     with console.capture() as shown:
         console.print(*sections(summary))
-    assert all(part in shown.get() for part in ("needs attention", "[red]bolt", "0.625", "basket size 0.40"))
+    for part in "needs attention", "[red]bolt", "0.625", "basket size 0.40":
+        assert part in shown.get()
     assert "\x1b" not in shown.get()
 
 
