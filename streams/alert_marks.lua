@@ -1,5 +1,5 @@
 -- Put before both alert scripts. See alert_state.py for the layout of a stamp, a mark and a row.
-local SEEN, TURNED, PENDING, OPEN = unpack(KEYS)
+local SEEN, TURNED, PENDING, CLOSED, OVERTAKEN, OPEN = unpack(KEYS)
 local STAMP, LEVEL, MARK = 24, 25, 29
 local LOW, HIGH = 0, 2
 local sub, byte, numbers = string.sub, string.byte, struct.unpack

@@ -1,8 +1,10 @@
-"""Which alerts are open, in four Redis hashes with a field for each item and location.
+"""Which alerts are open, in Redis, with an entry for each item and location.
 
 seen      the stamp of the newest snapshot, so that an older one is ignored, and the level HIGH if it is firing
 turned    the mark of the last change of status
 pending   the rows of changes that are claimed and not yet known to be published
+closed    the JSON of each resolved alert
+overtaken the items whose last alert on the topic may be a slow worker's repeat of an older one
 open      the JSON of each firing alert
 
 A change is claimed atomically before it is published and recorded after. So two workers that hold snapshots of one
@@ -10,6 +12,7 @@ item cannot both fire, and a claim whose worker died is published by whoever see
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -17,9 +20,12 @@ from numpy.typing import NDArray
 
 from purveyor.models.backorder.scoring import COLUMNS
 from purveyor.schemas.settings import Settings
+from purveyor.schemas.topics import ALERTS
 from purveyor.streams import cache
 from purveyor.streams.batch import Batch
+from purveyor.streams.job import Reply
 from purveyor.streams.ledger import Ledger, lua
+from purveyor.streams.publisher import as_event
 
 LOW, BETWEEN, HIGH = range(3)  # a probability under the clearing level, between the two, or over the threshold
 
@@ -53,20 +59,28 @@ def open_alerts_key(settings: Settings) -> str:
 
 class AlertState:
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
-        self._hashes = [cache.key(settings, "alerts", name) for name in ("seen", "turned", "pending")]
-        self._hashes.append(open_alerts_key(settings))
+        names = "seen", "turned", "pending", "closed", "overtaken"
+        self._keys = [*(cache.key(settings, "alerts", name) for name in names), open_alerts_key(settings)]
         self._claim = ledger.script(lua("alert_marks") + lua("alert_claim"))
         self._record = ledger.script(lua("alert_marks") + lua("alert_record"))
 
     async def claim(self, batch: Batch | None, keys: Sequence[str], rows: Rows) -> tuple[list[int], Rows]:
         """The changes that are due, in order, each with the position of a row of its item."""
-        due = await self._claim(batch, self._hashes, [ROW.itemsize, msgspec.msgpack.encode(keys), rows.tobytes()])
+        due = await self._claim(batch, self._keys, [ROW.itemsize, msgspec.msgpack.encode(keys), rows.tobytes()])
         return due[::2], np.frombuffer(b"".join(due[1::2]), ROW)
 
-    async def record(self, batch: Batch | None, alerts: Sequence[tuple[str, bytes, bytes]]) -> None:
-        """Note alerts, as (key, mark, JSON), that the broker has. Without a batch, they are being restored."""
+    async def record(self, batch: Batch | None, alerts: Sequence[tuple[str, bytes, bytes]]) -> Reply | None:
+        """Note alerts, as (key, mark, JSON), that the broker has. Without a batch, they are being restored.
+
+        Compaction keeps an item's last alert. So where a newer one went out first, the reply is to send that again.
+        """
         packed = msgspec.msgpack.encode([(key, _raw(mark), _raw(json)) for key, mark, json in alerts])
-        await self._record(batch, self._hashes, [ROW.itemsize, packed, int(batch is None)])
+        again = await self._record(batch, self._keys, [ROW.itemsize, packed, int(batch is None)])
+        outputs = []
+        for _, mark, json in again:
+            key, _, headers = as_event(ALERTS, alert := msgspec.json.decode(json))
+            outputs.append((key, json, [*headers, (MARK_HEADER, mark.hex().encode())]))
+        return Reply(outputs, partial(self.record, batch, again), alert["basis"]) if again else None
 
 
 def _raw(content: bytes) -> msgspec.Raw:

@@ -100,26 +100,31 @@ class Runner:
 
     async def _deliver(self, batch: Batch, work: Any) -> None:
         """The order that loses nothing: outputs acknowledged, then state written. Offsets come last, in `agent`."""
-        reply = await self.job.answer(batch, work)
+        await self._carry_out(batch, await self.job.answer(batch, work))
+
+    async def _carry_out(self, batch: Batch, reply: Reply) -> None:
         if reply.outputs and self.job.answers_on:
             await self.publisher.send(self._settings.topic(self.job.answers_on.name), reply.outputs)
             metrics.OUTPUTS.labels(self.job.answers_on.name, reply.basis).inc(len(reply.outputs))
         if batch.rejected:
             await bury(self.publisher, self._settings, batch, batch.rejected, "decode")
             batch.rejected.clear()
-        await persist("writing state", partial(self._remember, batch, reply))
+        if isinstance(correction := await persist("writing state", partial(self._remember, batch, reply)), Reply):
+            await self._carry_out(batch, correction)
 
-    async def _remember(self, batch: Batch, reply: Reply) -> None:
+    async def _remember(self, batch: Batch, reply: Reply) -> object:
         if reply.remember is not None:
-            await reply.remember()
-        elif not reply.remembered and batch.topic in self.job.remembers:
+            return await reply.remember()
+        if not reply.remembered and batch.topic in self.job.remembers:
             await self.job.ledger.advance(batch)
+        return None
 
-    async def _on_whole_state(self, done: Positions, step: Callable[[], Awaitable[None]]) -> None:
+    async def _on_whole_state(self, done: Positions, step: Callable[[], Awaitable[object]]) -> None:
         """Do a step, waiting out servers that are away and restoring state that Redis has lost."""
         while True:
             try:
-                return await persist(f"answering for {self.job.name}", step)
+                await persist(f"answering for {self.job.name}", step)
+                return
             except StateLost:
                 await persist(f"restoring the state of {self.job.name}", partial(self._restore, done))
 
