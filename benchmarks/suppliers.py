@@ -91,13 +91,13 @@ def fm_from_text(history: History, epochs: int) -> Callable[[Sequence[Query]], n
     return partial(rank_by_fm, vocabulary, fit_softmax(x, parts, history.ages, vocabulary.facet_count, epochs))
 
 
-def beside_lightfm(data: DataSet) -> Column:
+def beside_lightfm(data: DataSet, peer_epochs: int) -> Column:
     model, seconds = timed(lambda: training.train(data.past, SETTINGS))
     blend, history = loaded(model), History.of(data.past)
     peer = LightFmPeer(history)
     # The peer stops at its best on the test itself, which favours it.
     peer_ndcg, peer_seconds = max(
-        (data.ndcg_of_columns(top_ten(peer.product(data.queries)), history), spent) for spent in peer.fit()
+        (data.ndcg_of_columns(top_ten(peer.product(data.queries)), history), spent) for spent in peer.fit(peer_epochs)
     )
     reached = "never"
     for epochs in (2, 4, EPOCHS, 2 * EPOCHS):
@@ -221,6 +221,7 @@ def markdown(columns: dict[str, Column]) -> Iterable[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", nargs="+", choices=SETS)
+    parser.add_argument("--peer-epochs", type=int, default=20, help="the most that LightFM is fitted for")
     flags = parser.add_mutually_exclusive_group()
     for measure in baselines, replay, selection, scale:
         flags.add_argument(f"--{measure.__name__}", dest="measure", action="store_const", const=measure)
@@ -228,8 +229,9 @@ def main() -> None:
     if not REAL_DATA.is_dir():
         sys.exit("Skipped: no real data. Set PURVEYOR_REAL_DATA.")
     names = given.sets or (["assam"] if given.measure is scale else SETS)
+    chosen = given.measure or partial(beside_lightfm, peer_epochs=given.peer_epochs)
     with threadpool_limits(1):
-        print(*markdown({name: (given.measure or beside_lightfm)(DataSet(name)) for name in names}), sep="\n")
+        print(*markdown({name: chosen(DataSet(name)) for name in names}), sep="\n")
 
 
 if __name__ == "__main__":

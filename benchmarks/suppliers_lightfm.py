@@ -13,10 +13,10 @@ from purveyor.models.suppliers.history import History
 from purveyor.models.suppliers.query import Query
 from purveyor.models.suppliers.terms import facets
 
-# The best of those tried on the last fifth of each history.
+# On the last fifth of each history, more sampled negatives and a higher rate did better, and 128 factors slower.
 SETTINGS = {"no_components": 64, "max_sampled": 100, "learning_rate": 0.1}
 FACET_WEIGHT = 0.3
-CHECKS, EPOCHS_A_CHECK = 5, 4
+EPOCHS_A_CHECK = 4
 
 
 class LightFmPeer:
@@ -27,7 +27,7 @@ class LightFmPeer:
         self._model = LightFM(loss="warp", random_state=0, **SETTINGS)
         self._suppliers = np.arange(len(history.suppliers), dtype=np.int32)
 
-    def fit(self) -> Iterator[float]:
+    def fit(self, epochs: int) -> Iterator[float]:
         """Pauses every few epochs, to give the CPU seconds spent so far."""
         start, queries = time.process_time(), self._history.queries
         x = self._joined(
@@ -35,7 +35,7 @@ class LightFmPeer:
         )
         parts = sparse.coo_matrix(self._history.stages > 0, dtype=np.float32)
         spent = time.process_time() - start
-        for _ in range(CHECKS):
+        for _ in range(0, epochs, EPOCHS_A_CHECK):
             start = time.process_time()
             self._model.fit_partial(parts, user_features=x, epochs=EPOCHS_A_CHECK)
             spent += time.process_time() - start

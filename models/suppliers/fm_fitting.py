@@ -56,8 +56,8 @@ def fit_softmax(
 ) -> FactorizationMachine:
     """Minimise the cross-entropy of a sampled softmax over suppliers.
 
-    `parts` is events by suppliers, and events of smaller `ages`, in days, are drawn more often. Each batch's participants
-    are the negatives of its other events, corrected for how likely they were to be in the batch.
+    `parts` is events by suppliers. Events of smaller `ages`, in days, are drawn more often. Each batch's
+    participants are the negatives of its other events, corrected for how likely they were to be in the batch.
     """
     rng = np.random.default_rng(0)
     events, suppliers = parts.shape

@@ -104,17 +104,18 @@ class Shortlister:
         bounds = [eligibility.limits(query.requirements, self._slots(k)) for query, k in asked]
         scored = scorer.score([query for query, _ in asked], bounds, count)
         order = np.argsort(-scored.scores, axis=1, kind="stable")
-        if not self._settings.newcomer_slots and not any(bound.forced for bound in bounds):
-            order = order[:, :count]
+        # Those that have to be listed may come anywhere in the order.
+        widths = [order.shape[1] if bound.forced or bound.newcomer_count else count for bound in bounds]
+        order = order[:, : max(widths)]
         rows = np.arange(len(asked))[:, None]
         indices, ids = scored.suppliers[rows, order], scorer.suppliers
         columns = scored.scores[rows, order], order, indices, eligibility.is_newcomer[indices]
 
         chosen = []
-        for (query, k), *row in zip(asked, *(column.tolist() for column in columns), strict=True):
+        for (query, k), width, *row in zip(asked, widths, *(column.tolist() for column in columns), strict=True):
             pool = {
                 ids[index]: Candidate(ids[index], score, [], position, index, newcomer)
-                for score, position, index, newcomer in zip(*row, strict=True)
+                for score, position, index, newcomer in islice(zip(*row, strict=True), width)
                 if score >= 0
             }
             if self._directory.slots:
