@@ -55,13 +55,16 @@ class OpenAlerts:
             if not cursor:
                 return cls(await asyncio.to_thread(_indexed, pieces))
 
-    def matching(self, snoozed: Snoozed, search: str = "", shown: Shown = "active") -> Self:
-        """Those that have every word of `search` in their SKU, location or reasons."""
-        tests = [pl.col("text").str.contains(word, literal=True) for word in set(search.lower().split())]
+    def matching(
+        self, snoozed: Snoozed, search: str = "", shown: Shown = "active", names: Mapping[str, str] | None = None
+    ) -> Self:
+        """Those that have every word of `search` in their SKU, location or reasons, or in their SKU's name."""
+        tests = []
+        for word in set(search.lower().split()):
+            named = [sku for sku, name in (names or {}).items() if word in name.lower()]
+            tests.append(pl.col("text").str.contains(word, literal=True) | _among("sku", named))
         if shown != "all":
-            tests.append(
-                pl.col("key").is_in(pl.Series(list(snoozed), dtype=pl.String).implode()) == (shown != "active")
-            )
+            tests.append(_among("key", snoozed) == (shown != "active"))
         return type(self)(self.table.filter(tests) if tests else self.table)
 
     def of_severity(self, severities: Collection[str]) -> Self:
@@ -85,6 +88,10 @@ class OpenAlerts:
             msgspec.json.decode(json) | {"snoozed_until": snoozed[key].isoformat() if key in snoozed else None}
             for key, json in table.slice(start, size).select("key", "json").collect().iter_rows()
         ]
+
+
+def _among(column: str, values: Collection[str]) -> pl.Expr:
+    return pl.col(column).is_in(pl.Series(list(values), dtype=pl.String).implode()) if values else pl.lit(False)
 
 
 def _indexed(pieces: list[pl.DataFrame]) -> pl.DataFrame:

@@ -130,7 +130,8 @@ class Api:
         if source.last is None:
             return refusal(503, f"Open alerts are kept in Redis, which is not answering ({source.problem}).")
         snoozed = self._survey.snoozed.last or {}
-        found = source.last.matching(snoozed, asked.search, asked.shown)
+        names = {sku: item.name for sku, item in self._items.entries.items() if item} if asked.search else None
+        found = source.last.matching(snoozed, asked.search, asked.shown, names)
         chosen = found.of_severity([asked.severity]) if asked.severity else found
         alerts = chosen.page(snoozed, asked.order, asked.start, asked.size)
         for alert in alerts:

@@ -78,7 +78,7 @@ export function draw({ rows, total, counts, stale }, summary) {
       { "data-key": "list" },
       h(
         "header.filters",
-        control.search("Search SKU, location or reason"),
+        control.search("Search item, location or reason"),
         control.tabs("severity", [tab("", "All", sum(Object.values(counts))), ...severities]),
         control.select("shown", "Show", { active: "Not snoozed", snoozed: "Snoozed", all: "Both" }),
         control.select("order", "Order", ORDERS),

@@ -10,7 +10,10 @@ from purveyor.ops.dashboard.access import Access
 from purveyor.ops.dashboard.server import serve
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings.web import WebSettings
+from purveyor.schemas.topics import ITEMS
 from purveyor.streams import endpoints
+from purveyor.streams.kafka import ensure_topics
+from tests.running import send
 from tests.watching import alert, ask, eventually, fetch, set_open, with_section
 
 TOKEN = "a-token-that-is-long-enough"
@@ -45,6 +48,9 @@ async def test_alerts_are_searched_filtered_ordered_and_paged(settings):
         assert await skus(link, "severity=critical") == await skus(link, "search=LYON+stock") == ["bolt"]
         assert await skus(link, "search=%C3%A9crou+(") == await skus(link, "search=late") == ["Écrou (m8)"]
         assert await skus(link, "search=.*") == []
+        await ensure_topics(settings)
+        send(settings, ITEMS, [{"item_id": "bolt", "name": "Hex bolt", "category": "fasteners"}])
+        await eventually(lambda: fetch(link + "api/alerts?search=hex+lyon")[2]["total"] == 1)
         counts = (await ask(link + "api/alerts?search=nut-00&severity=high"))[2]["counts"]
         assert counts == {"critical": 0, "high": 0, "medium": 100, "low": 0}
         for query in "size=0", "start=-1", "order=x", "severity=x":
