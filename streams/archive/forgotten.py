@@ -20,7 +20,6 @@ from purveyor.streams.store import Store
 
 Role = Literal["supplier", "purchaser", "buyer"]
 
-FORGOTTEN_HEADER = "purveyor-forgotten"  # on the tombstones of a `forget`
 NAMED_IN: dict[Role, tuple[Topic[Any], ...]] = {
     "supplier": (topics.EVENTS, topics.PARTICIPATIONS, topics.SUPPLIERS, topics.RANKINGS),
     "purchaser": (topics.EVENTS, topics.PARTICIPATIONS, topics.RANKINGS),

@@ -13,12 +13,12 @@ from purveyor.models.suppliers.history import outcomes
 from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import Tables, table_of
-from purveyor.schemas.topics import HISTORY_HEADER, Topic
+from purveyor.schemas.topics import FORGOTTEN_HEADER, HISTORY_HEADER, Topic
 from purveyor.streams.activity_state import forget_supplier
 from purveyor.streams.archive import read_archive
 from purveyor.streams.archive.backlog import committed, top_up
 from purveyor.streams.archive.files import Archive
-from purveyor.streams.archive.forgotten import FORGOTTEN_HEADER, NAMED_IN, Note, Role, hashed
+from purveyor.streams.archive.forgotten import NAMED_IN, Note, Role, hashed
 from purveyor.streams.archive.upkeep import tidy
 from purveyor.streams.buyer_state import forget_buyer
 from purveyor.streams.kafka import Cluster, ensure_topics

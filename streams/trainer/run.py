@@ -126,13 +126,11 @@ class Coach:
         shelf, kind = self._registry.shelf, self.kind.name
         model = await asyncio.to_thread(ModelFile.from_bytes, content, "The new model") if content else None
         await self._fence(lease)
-        releases = await asyncio.to_thread(shelf.releases, kind)
-        if releases.serving == entry.card.version:  # by an attempt that failed later on; workers look in the store too
-            return result
-        if model and releases == before.releases:
-            await self._registry.publish(model, entry)
-        else:
+        if (await asyncio.to_thread(shelf.releases, kind)).serving == entry.card.version:
+            return result  # released by an attempt that then failed to announce it; workers look in the store too
+        if not (model and await self._registry.publish(model, entry, over=before.releases)):
             if model:
+                releases = await asyncio.to_thread(shelf.releases, kind)
                 why = "a rollback holds" if releases.held else f"{releases.serving} was released meanwhile"
                 entry = entry.model_copy(update={"decision": "refused", "reason": f"{why}; {entry.reason}"})
                 result = Result(outcome="withheld", reason=entry.reason, entry=entry)

@@ -41,7 +41,7 @@ def test_nothing_is_committed_while_the_store_is_away_and_a_crash_loses_nothing(
     in_the_way = Path(Archive(settings).store.locate("archive/inventory-snapshots"))
     in_the_way.parent.mkdir(parents=True)
     in_the_way.symlink_to(in_the_way.with_name("unmounted"))
-    snapshots = [{"sku": number, "national_inv": 1} for number in range(500)]
+    snapshots = [{"sku": str(number), "national_inv": 1} for number in range(500)]
     with running(settings, "trainer") as trainer:
         send(settings, topics.SNAPSHOTS, [*snapshots, b"not JSON"])
         wait_for(lambda: "writing the archive" in Path(trainer.log).read_text())
