@@ -41,7 +41,7 @@ def test_status_follows_the_service(settings):
         code, summary = status()
         assert code == 3 and summary["findings"][0]["text"] == "Training the items model failed: a reason."
 
-    console = Console(width=160, force_terminal=False)
+    console = Console(width=160, force_terminal=False, markup=False)  # as the command's is
     with console.capture() as shown:
         console.print(*sections(summary))
     for part in "needs attention", "[red]bolt", "0.625", "basket size 0.40":
