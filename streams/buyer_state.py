@@ -23,13 +23,13 @@ def _keys(settings: Settings) -> list[str]:
 
 class Change(NamedTuple):
     buyer: str
-    read: bytes  # the stored value that `merged` was made from
-    merged: History
+    read: bytes  # the stored value that `value` was made from
+    value: bytes
     new_items: list[str]
 
     @classmethod
     def of(cls, buyer: str, read: bytes, stored: History, merged: History) -> "Change":
-        return cls(buyer, read, merged, list(merged.ordered.keys() - stored.ordered.keys()))
+        return cls(buyer, read, merged.to_bytes(), list(merged.ordered.keys() - stored.ordered.keys()))
 
 
 class BuyerState:
@@ -49,9 +49,9 @@ class BuyerState:
     async def write(self, batch: Batch | None, changes: list[Change]) -> None:
         """Two workers can hold one buyer, since orders and products are keyed differently. The slower merges again."""
         writes = [(each.buyer, sha1(each.read, usedforsecurity=False).hexdigest(), each.new_items) for each in changes]
-        values = [each.merged.to_bytes() for each in changes]
+        values = [each.value for each in changes]
         if changed := await self._write(batch, self._keys, [msgspec.msgpack.encode(writes), *values]):
-            await self.merge(batch, {changes[position].buyer: changes[position].merged for position in changed})
+            await self.merge(batch, {changes[at].buyer: History.from_bytes(changes[at].value) for at in changed})
 
     async def merge(self, batch: Batch | None, histories: Mapping[str, History]) -> None:
         changes = []

@@ -18,7 +18,7 @@ from purveyor.models.items.towers import ranker
 
 # Where learning starts. It is what remains for a signal that the cases lack, as with a first product.
 RULE = {"gres": 0.7, "ease": 0.3, "ordered": 0.5, "strength": 1.5, "ridge": 0.3, "alike": 0.3, "name_match": 1.5}
-RULE |= {"fresh_item": 6, "fresh_category": 2, "standing_item": 1, "standing_category": 0.3}
+RULE |= {"fresh_item": 15, "fresh_category": 2, "standing_item": 1, "standing_category": 0.3}
 SNAPSHOTS = 10
 HIDDEN = 48, 24
 EPOCHS, BATCH = 12, 64

@@ -60,6 +60,11 @@ class Catalogue:
         return _numbered(self.ids)
 
     @cached_property
+    def id_array(self) -> NDArray[np.object_]:
+        """(width,), with "" in the spare columns."""
+        return np.array(self.ids + [""] * SPARE, object)
+
+    @cached_property
     def category_row(self) -> dict[str, int]:
         return _numbered(self.categories)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -45,10 +46,9 @@ class Context:
         menus = [products_of(history, recipe) for history in histories]
         items, times, strangers = [], [], []
         for history, menu in zip(histories, menus, strict=True):
-            ordered, spare = history.ordered, _strangers(history, menu, catalogue)
-            try:
-                columns = list(map(catalogue.row.__getitem__, ordered))
-            except KeyError:
+            ordered, columns = history.ordered, list(map(catalogue.row.get, history.ordered, repeat(-1)))
+            spare = _strangers(history, menu, catalogue) if menu or -1 in columns else {}
+            if -1 in columns:
                 ordered = {item: at for item, at in ordered.items() if item in catalogue.row or item in spare}
                 columns = [spare[item] if item in spare else catalogue.row[item] for item in ordered]
             items.append(columns)
@@ -68,8 +68,6 @@ def _strangers(history: History, menu: list[Product], catalogue: Catalogue) -> d
         return [item for item in named if item and item not in catalogue.row]
 
     ordered = [item for item in history.ordered if item not in catalogue.row]
-    if not ordered and not menu:
-        return {}
     ordered.sort(key=lambda item: (history.ordered[item], item), reverse=True)
     needed = dict.fromkeys([*unknown([product for product in menu if product.fresh]), *ordered, *unknown(menu)])
     return dict(zip(needed, range(len(catalogue.ids), len(catalogue.ids) + SPARE), strict=False))

@@ -58,7 +58,9 @@ class History(Struct, frozen=True, array_like=True):
         ordered, products = self.ordered.copy(), self.products.copy()
         for other in others:
             for item, times in other.ordered.items():
-                if (held := ordered.setdefault(item, times)) != times:
+                if times[-1] > (held := ordered.setdefault(item, times))[0]:
+                    ordered[item] = (times + held)[:TIMES]
+                elif held != times:
                     ordered[item] = tuple(sorted({*held, *times}, reverse=True)[:TIMES])
             for product, listing in other.products.items():
                 products[product] = max(listing, products.get(product, listing))

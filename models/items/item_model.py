@@ -45,11 +45,15 @@ class ItemModel:
     def history(self, buyer: str) -> History:
         return History.from_bytes(self.histories.get(buyer, b""))
 
+    @property
+    def read_width(self) -> int:
+        """Of the encoder's vectors."""
+        return int(self.gres["tree2vec.join_product.weight"].shape[1] - 2 * self.gres["tree2vec.nodes"].shape[1])
+
     def embed(self, forest: Forest) -> NDArray[np.float16]:
-        weights = _under("tree2vec.", self.gres)
-        if forest.read.shape[1] + 2 * weights["nodes"].shape[1] != weights["join_product.weight"].shape[1]:
+        if forest.read.shape[1] != self.read_width:
             raise UserError(f"The encoder {self.variant.encoder!r} is not the one that this model was trained with.")
-        return forest.embed(weights, self.variant)
+        return forest.embed(_under("tree2vec.", self.gres), self.variant)
 
     @cached_property
     def buyer_row(self) -> dict[str, int]:

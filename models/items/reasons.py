@@ -20,6 +20,7 @@ _REPEATS = [
     *(f"{times_ordered(times)}, including in the last order" for times in range(2, TIMES + 1)),
 ]
 _DEMAND = ["", POPULAR, "Selling faster lately", "Lately taken up by similar buyers"]
+_BY_TASTE = ("Suits buyers like this one",)
 
 
 def explain(signals: Signals, columns: Rows, scores: Floats, values: Floats, lengths: Rows) -> list[list[Entry]]:
@@ -33,23 +34,36 @@ def explain(signals: Signals, columns: Rows, scores: Floats, values: Floats, len
     rising = (value["orders_weeks"] > 0) & (value["orders_weeks"] > value["popularity"] + 0.5)
     demand = np.where(rising, 2, value["popularity"] > 0.7)
     demand[value["peers"] > np.maximum(value["adoptions_weeks"], 0.5) + 0.7] = 3
-    facts = columns, scores.astype(float).round(4), repeats, companion, demand
 
-    lists, ids, names = [], catalogue.ids, catalogue.names
-    for row, buyer_facts in enumerate(zip(*(fact.tolist() for fact in facts), strict=True)):
-        menu, strangers = signals.context.menus[row], list(signals.context.strangers[row])
-        entries = []
-        for place, column, score, repeat, other, wanted in zip(range(lengths[row]), *buyer_facts, strict=False):
-            item = ids[column] if column < len(ids) else strangers[column - len(ids)]
-            reasons = [_REPEATS[repeat]] if repeat else []
-            if menu and (reason := _product_reason(signals, menu, item, column, value, (row, place))):
-                reasons.insert(0, reason)
-            if other >= 0:
-                reasons.append(f"Often ordered with {names[other]}")
-            if wanted:
-                reasons.append(_DEMAND[wanted])
-            entries.append({"item_id": item, "score": score, "reasons": reasons or ["Suits buyers like this one"]})
-        lists.append(entries)
+    # Most entries share their reasons with another, so each set of facts is put into words once.
+    facts, which = np.unique(((companion + 1) * len(_REPEATS) + repeats) * len(_DEMAND) + demand, return_inverse=True)
+    others, *said = np.unravel_index(facts, (catalogue.width + 1, len(_REPEATS), len(_DEMAND)))
+    worded = [
+        tuple(
+            filter(
+                None, (_REPEATS[repeat], other and f"Often ordered with {catalogue.names[other - 1]}", _DEMAND[wanted])
+            )
+        )
+        or _BY_TASTE
+        for other, repeat, wanted in zip(others.tolist(), *(each.tolist() for each in said), strict=True)
+    ]
+    cells = (
+        catalogue.id_array[columns].ravel().tolist(),
+        scores.astype(float).round(4).ravel().tolist(),
+        which.ravel().tolist(),
+    )
+    entries = [{"item_id": item, "score": score, "reasons": worded[at]} for item, score, at in zip(*cells, strict=True)]
+    lists = [
+        entries[start : start + length]
+        for start, length in zip((rows[:, 0] * columns.shape[1]).tolist(), lengths.tolist(), strict=True)
+    ]
+
+    for row, (menu, spare) in enumerate(zip(signals.context.menus, signals.context.strangers, strict=True)):
+        for place, entry in enumerate(lists[row] if menu or spare else ()):
+            column = columns[row, place]
+            entry["item_id"] = entry["item_id"] or list(spare)[column - len(catalogue.ids)]
+            if reason := _product_reason(signals, menu, entry["item_id"], column, value, (row, place)):
+                entry["reasons"] = reason, *(() if entry["reasons"] is _BY_TASTE else entry["reasons"])
     return lists
 
 

@@ -1,7 +1,6 @@
 """The batch function that the stream, `score` and `evaluate` share: histories in, two ranked lists out."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -26,7 +25,7 @@ REMEMBERED = 50_000  # vectors of products that the model does not carry
 
 
 class EncoderAway(Exception):
-    """Raised by a `read` that would rather have an answer go without Tree2vec than fail."""
+    """Raised by a `read` that would rather have an answer go without BERT than fail."""
 
 
 class Recommender:
@@ -67,14 +66,21 @@ class Recommender:
         if len(self._vectors) > REMEMBERED:
             self._vectors.clear()
         carried, keyed = self.model.products, {digest(product): product for product in products}
-        if missing := [keyed[key] for key in keyed if key not in carried and key not in self._vectors]:
+        found = {key: vector for key in keyed if (vector := carried.get(key, self._vectors.get(key))) is not None}
+        if missing := [product for key, product in keyed.items() if key not in found]:
             # A fresh product will stand after the next order, which should then not have to wait for BERT.
             missing += [Product(tree, False) for tree, fresh in missing if fresh]
-            with suppress(EncoderAway):  # the blend's other signals still see the products
-                forest = Forest.of(missing, self.model.catalogue, self.model.variant, self._read)
-                self._vectors.update(zip(map(digest, missing), self.model.embed(forest), strict=True))
-        unread = np.zeros(self.model.gres["offered"].shape[1], np.float16)
-        return np.array([carried.get(key, self._vectors.get(key, unread)) for key in keyed], np.float32)
+            try:
+                embedded = self._embed(missing, self._read)
+                self._vectors |= embedded
+            except EncoderAway:
+                embedded = self._embed(missing, lambda walks: np.zeros((len(walks), self.model.read_width), np.float16))
+            found = embedded | found
+        return np.array([found[key] for key in keyed], np.float32)
+
+    def _embed(self, products: list[Product], read: Read) -> dict[bytes, NDArray[np.float16]]:
+        forest = Forest.of(products, self.model.catalogue, self.model.variant, read)
+        return dict(zip(map(digest, products), self.model.embed(forest), strict=True))
 
     def _rank(self, signals: Signals, asked: list[Question], count: int, barred: NDArray[np.bool_]) -> list[Lists]:
         columns, filled = signals.candidates(count, barred, blended=bool(self.model.ranker))

@@ -139,7 +139,21 @@ class Signals:
         stacked = np.zeros((len(SIGNALS), *columns.shape), np.float32)
         for layer, signal in zip(stacked, signals, strict=False):
             layer[:] = signal
+        if any(self.context.strangers):
+            _impute(
+                stacked[: len(ORDER_SIGNALS) + len(TRENDS)],
+                filled,
+                columns < len(model.catalogue.ids),
+                self.entry.take(cells) >= 0,
+            )
         return stacked
+
+
+def _impute(learned: Floats, filled: NDArray[np.bool_], known: NDArray[np.bool_], own: NDArray[np.bool_]) -> None:
+    """An item that came after training is not unpopular, but unknown. It is taken to be like the buyer's others."""
+    like = filled & known & (own | ~(filled & known & own).any(1, keepdims=True))
+    mean = (learned * like).sum(2, keepdims=True) / np.maximum(like.sum(1, keepdims=True), 1)
+    np.copyto(learned, mean, where=~known)
 
 
 def _share(amounts: Floats, groups: Rows) -> Floats:

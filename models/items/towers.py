@@ -19,6 +19,9 @@ def tower(weights: Weights, side: str, domain_a: Array, domain_b: Array) -> Arra
 
 def ranker(weights: Weights, signals: Array) -> Array:
     """(n, signals) to (n, 2): logits for `new_items` and for `next_order`. A linear rule, and a learned correction."""
-    hidden = (signals @ weights["first"] + weights["first_bias"]).clip(0)
-    hidden = (hidden @ weights["second"] + weights["second_bias"]).clip(0)
+    hidden = signals
+    for layer in ("first", "second"):
+        hidden = hidden @ weights[layer]
+        hidden += weights[f"{layer}_bias"]  # in place, since new memory costs as much as the product
+        hidden = hidden.clip(0)
     return signals @ weights["linear"] + hidden @ weights["out"]

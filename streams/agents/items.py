@@ -34,6 +34,33 @@ class News:
     answer_id: str | None  # None for history
 
 
+class Decoded:
+    """Recent buyers' stored histories, each also merged with the model's. Redis still decides: its bytes must match."""
+
+    MOST_BYTES = 6_000_000  # as stored; some ten times as much in memory
+
+    def __init__(self) -> None:
+        self._recommender: Recommender | None = None
+        self._held: dict[str, tuple[bytes, History, History]] = {}
+        self._bytes = 0
+
+    def get(self, buyer: str, value: bytes, recommender: "Recommender | None") -> tuple[History, History]:
+        if recommender is not self._recommender or self._bytes > self.MOST_BYTES:
+            self._recommender, self._held, self._bytes = recommender, {}, 0
+        if (held := self._held.get(buyer)) and held[0] == value:
+            return held[1:]
+        live = History.from_bytes(value)
+        return live, recommender.model.history(buyer).merge(live) if recommender else live
+
+    def put(self, buyer: str, value: bytes, live: History, whole: History) -> None:
+        if held := self._held.get(buyer):
+            self._bytes -= len(held[0])
+        elif self._recommender:
+            self._bytes += len(self._recommender.model.histories.get(buyer, b""))
+        self._held[buyer] = value, live, whole
+        self._bytes += len(value)
+
+
 class Items(Job[list[News]]):
     name = "items"
     topics = remembers = (ORDERS, PRODUCTS)
@@ -46,7 +73,8 @@ class Items(Job[list[News]]):
         self._state = BuyerState(context.settings, self.ledger)
         self._encoder: EncoderProcess | None = None
         self._catalogue_changes = context.items.changes()
-        self._removed: set[str] = set()  # touched only on the job's thread
+        self._removed: set[str] = set()  # touched only on the job's thread, like the next
+        self._decoded = Decoded()
 
     async def start(self) -> None:
         await self._model.ready.wait()
@@ -93,25 +121,29 @@ class Items(Job[list[News]]):
         for item, entry in self._catalogue_changes().items():
             (self._removed.discard if entry else self._removed.add)(item)
         recommender, version = model or (None, None)
-        stored = {buyer: History.from_bytes(value) for buyer, value in read.items()}
+        stored = {buyer: self._decoded.get(buyer, value, recommender) for buyer, value in read.items()}
         merged, questions, lists = stored.copy(), [], []
         for news in work:
+            live, whole = merged[news.buyer]
             if not recommender:
-                popularity.count(news.told.ordered.keys() - merged[news.buyer].ordered.keys())
-            history = merged[news.buyer] = merged[news.buyer].merge(news.told)
+                popularity.count(news.told.ordered.keys() - live.ordered.keys())
+            merged[news.buyer] = live.merge(news.told), whole.merge(news.told)
+            question = Question(news.buyer, merged[news.buyer][1], news.k)
             if news.answer_id and recommender:
-                questions.append(Question(news.buyer, recommender.model.history(news.buyer).merge(history), news.k))
+                questions.append(question)
             elif news.answer_id:
-                lists += popularity.recommend([Question(news.buyer, history, news.k)], self._removed)
+                lists += popularity.recommend([question], self._removed)
         if recommender:
             lists = recommender.recommend(questions, self._removed)
         outputs = [
             as_event(RECOMMENDATIONS, answer.as_answer(news.answer_id or "", news.buyer, version), news.record)
             for news, answer in zip((news for news in work if news.answer_id), lists, strict=True)
         ]
-        changes = [
-            Change.of(buyer, read[buyer], stored[buyer], new) for buyer, new in merged.items() if new != stored[buyer]
-        ]
+        changes = []
+        for buyer, (live, whole) in merged.items():
+            if live != stored[buyer][0]:
+                changes.append(Change.of(buyer, read[buyer], stored[buyer][0], live))
+                self._decoded.put(buyer, changes[-1].value, live, whole)
         return Reply(outputs, partial(self._state.write, batch, changes), "model" if model else PLAIN_RULE)
 
 

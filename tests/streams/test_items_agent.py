@@ -84,7 +84,7 @@ def test_the_stream_answers_as_score_does_and_follows_products_and_the_catalogue
         dish = product("cold", "falafel of the streamed kind")
         streamed = buyers.tell(PRODUCTS, dish)
         (scored,) = scoring.score(model, planted.as_tables({PRODUCTS: [dish]}), settings)
-        assert streamed["new_items"] == scored["new_items"]
+        assert ItemRecommendation(**streamed).new_items == ItemRecommendation(**scored).new_items
         assert set(ids(streamed["new_items"])[:2]) == set(DISHES["falafel"])
         wait_for(lambda: "cold" in buyers.state()[0])
         send(settings, ITEMS, [None], key="cumin")

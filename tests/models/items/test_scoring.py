@@ -99,7 +99,7 @@ def test_removed_items_are_not_listed(served):
     assert set(ids(lists.next_order)) == set(ids(lists.new_items)) == set(ALL_ITEMS) - {"rice", "nori"}
 
 
-def test_without_the_encoder_the_other_signals_still_see_a_new_product(served):
+def test_without_the_encoder_a_new_product_still_counts(served):
     def away(walks):
         raise EncoderAway
 

@@ -24,9 +24,9 @@ def test_one_order_a_buyer_with_no_usable_times_and_no_other_table_is_enough(at)
     orders = planted.tables()["orders"].with_row_index().with_columns(pl.col("index").cast(str).alias("buyer_id"))
     tables = {"orders": orders.drop("index").with_columns(ordered_at=pl.lit(at, TIME))}
     model = training.train(tables, planted.settings())
-    asked = planted.as_tables({ORDERS: [order("new", *CUISINES["japanese"][:3])]})
+    asked = planted.as_tables({ORDERS: [order("new", "rice")]})
     (answer,) = scoring.score(model, asked, planted.settings())
-    assert set(CUISINES["japanese"][3:]) <= set(ids(answer["new_items"])[:5])
+    assert set(ids(answer["new_items"])[:3]) <= set(CUISINES["japanese"])
 
 
 def test_one_buyer_ordering_one_item_trains():

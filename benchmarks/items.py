@@ -1,0 +1,159 @@
+"""Item recommendations: one worker's throughput on the retail orders. Each flag measures something else instead.
+
+The real data is read from PURVEYOR_REAL_DATA.
+"""
+
+import argparse
+import asyncio
+import gzip
+import json
+import os
+import resource
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from secrets import token_hex
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+import psutil
+
+from purveyor.models import ranking_metrics
+from purveyor.models.items.item_model import ItemModel
+from purveyor.models.items.questions import Lists, Question
+from purveyor.models.items.recommender import Recommender
+from purveyor.models.items.variant import Variant
+from purveyor.models.kinds import KINDS
+from purveyor.models.model_file import ModelFile
+from purveyor.ops.servers.kafka import Kafka
+from purveyor.ops.servers.redis import Redis
+from purveyor.schemas.files import read_tables
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.tables import Tables
+from purveyor.schemas.topics import ORDERS, RECOMMENDATIONS
+from purveyor.streams.kafka import ensure_topics
+from tests.real_data import REAL_DATA
+from tests.running import Subscriber, release, running, send
+
+SETS = ("retail", "recipe-names", "recipe-categories")
+FIGURES = {"new_items": ("new_items", False), "next_order": ("next_order", False), "cold": ("new_items", True)}
+
+
+def history(name: str) -> Tables:
+    return read_tables([REAL_DATA / "items" / name / "history"], KINDS["items"].learns_from)
+
+
+def print_table(columns: list[str], rows: list[list[str]]) -> None:
+    for row in [columns, ["---"] * len(columns), *rows]:
+        print("|", " | ".join(row), "|", flush=True)
+
+
+def graded(name: str, model: ItemModel) -> list[str]:
+    """NDCG@10 against the set's held-out answers, for each of FIGURES."""
+    with gzip.open(REAL_DATA / "items" / name / "answers.jsonl.gz") as file:
+        answers = list(map(json.loads, file))
+    questions = [Question(answer["buyer_id"], model.history(answer["buyer_id"])) for answer in answers]
+    pairs: list[tuple[dict, Lists]] = list(zip(answers, Recommender(model).recommend(questions), strict=True))
+    cells = []
+    for field, cold in FIGURES.values():
+        judged = [(answer[field], lists) for answer, lists in pairs if answer[field] and answer["cold"] == cold]
+        rankings = [[entry["item_id"] for entry in getattr(lists, field)] for _, lists in judged]
+        wanted = [set(items) for items, _ in judged]
+        found = ranking_metrics.hits(rankings, wanted, 10)
+        cells.append(f"{ranking_metrics.ndcg(found, list(map(len, wanted)), 10).mean():.3f}" if judged else "")
+    return cells
+
+
+def accuracy(names: list[str], paper: bool) -> None:
+    from purveyor.models.items.training import Training
+
+    settings, rows = Settings(), []
+    for name in names:
+        tables, began, began_cpu = history(name), time.monotonic(), time.process_time()
+        training = Training(tables, settings, Variant(settings.items.encoder, "paper" if paper else "default"))
+        model = training.run()
+        took = f"{time.monotonic() - began:.0f} s ({time.process_time() - began_cpu:.0f} s of CPU)"
+        rows.append([name, "The paper's recipe" if paper else "Blend", *graded(name, model), took])
+        if not paper:
+            without = replace(training.without_gres(), histories=model.histories)
+            rows.append([name, "Blend without GReS", *graded(name, without), ""])
+            rows.append([name, "GReS alone", *graded(name, replace(model, ranker={})), ""])
+    print_table(["Set", "Model", *FIGURES, "Training"], rows)
+
+
+def throughput(model_path: Path | None) -> None:
+    """The year's orders again, a year later, waiting as a backlog. So each buyer has a history in the model too."""
+    tables = history("retail")
+    if model_path:
+        model = ModelFile.from_bytes(model_path.read_bytes(), str(model_path))
+    else:
+        model = KINDS["items"].training.train(tables, Settings())
+    orders = tables[ORDERS.name].with_columns(pl.col("ordered_at") + timedelta(days=365)).to_dicts()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory()))
+        os.environ.update(
+            PURVEYOR_KAFKA=os.environ.get("PURVEYOR_TEST_KAFKA") or stack.enter_context(Kafka(folder / "k")).address,
+            PURVEYOR_REDIS=os.environ.get("PURVEYOR_TEST_REDIS") or stack.enter_context(Redis(folder / "r")).url,
+            PURVEYOR_DATA=str(folder / "data"),
+            PURVEYOR_PREFIX=f"bench-{token_hex(4)}.",
+            PURVEYOR_WEB_PORT="0",
+        )
+        settings = Settings()
+        asyncio.run(ensure_topics(settings))
+        release(settings, model)
+        send(settings, ORDERS, orders)
+        answers = Subscriber(settings, RECOMMENDATIONS)
+        worker = psutil.Process(stack.enter_context(running(settings)).pid)
+        first = len(answers.until(1))
+        began, began_cpu = time.monotonic(), sum(worker.cpu_times()[:2])
+        count = len(answers.until(len(orders), timeout=600)) - first
+        wall, cpu = time.monotonic() - began, sum(worker.cpu_times()[:2]) - began_cpu
+        row = [f"{count:,}", f"{count / wall:,.0f}", f"{count / cpu:,.0f}", f"{worker.memory_info().rss / 1e6:.0f} MB"]
+    print_table(["Orders", "A second", "A CPU second of the worker", "Memory"], [row])
+
+
+def generated(items: int, buyers: int) -> Tables:
+    """Four orders a buyer, of ten lines each, half of them near the buyer's own part of the catalogue."""
+    random, lines = np.random.default_rng(0), buyers * 40
+    order = np.arange(lines) // 10
+    home = random.integers(items, size=buyers)[order % buyers] + random.integers(200, size=lines)
+    item = np.where(random.random(lines) < 0.5, home % items, (items * random.random(lines) ** 4).astype(int))
+    at = pl.lit(datetime(2025, 1, 1, tzinfo=UTC)) + pl.duration(minutes="order")
+    rows = pl.DataFrame({"order": order, "buyer_id": (order % buyers).astype(str), "item_id": item.astype(str)})
+    orders = rows.group_by("buyer_id", ordered_at=at).agg(lines=pl.struct("item_id", quantity=1.0))
+    # Names recur, so that reading them takes seconds. It takes no more memory to read 100,000 different ones.
+    catalogue = [(str(row), f"part {row // 200} size {row % 4}", f"group {row // 500}") for row in range(items)]
+    return {"orders": orders, "items": pl.DataFrame(catalogue, ["item_id", "name", "category"], orient="row")}
+
+
+def scale(items: int = 100_000, buyers: int = 50_000) -> None:
+    tables, began = generated(items, buyers), time.process_time()
+    file = KINDS["items"].training.train(tables, Settings())
+    trained = time.process_time()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    model = ItemModel.from_tensors(file.tensors)
+    Recommender(model).recommend([Question(buyer, model.history(buyer)) for buyer in model.buyers[:1000]])
+    size, rate = sum(tensor.nbytes for tensor in file.tensors.values()), 1000 / (time.process_time() - trained)
+    row = [f"{items:,}", f"{buyers:,}", f"{trained - began:.0f} s", f"{peak / 1e9:.1f} GB", f"{size / 1e6:.0f} MB"]
+    print_table(
+        ["Items", "Buyers", "Training CPU", "Peak memory", "Model", "Answers a CPU second"], [[*row, f"{rate:.0f}"]]
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, help="a model of the retail set, to save training one")
+    parser.add_argument("--accuracy", nargs="*", choices=SETS, help="NDCG@10 and training time; minutes a set")
+    parser.add_argument("--paper", action="store_true", help="with --accuracy, the paper's recipe")
+    parser.add_argument("--scale", action="store_true", help="memory at 100,000 generated items; minutes")
+    flags = parser.parse_args()
+    if flags.accuracy is not None:
+        accuracy(flags.accuracy or list(SETS), flags.paper)
+    elif flags.scale:
+        scale()
+    else:
+        throughput(flags.model)
