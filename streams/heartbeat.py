@@ -36,7 +36,8 @@ async def beat(redis: Redis, settings: Settings, heartbeat: Heartbeat) -> None:
     heartbeat.at = (await redis.time())[0]
     async with redis.pipeline(transaction=False) as pipeline:
         pipeline.hset(_key(settings), f"{heartbeat.role}:{heartbeat.name}", heartbeat.model_dump_json())
-        await pipeline.expire(_key(settings), _FORGOTTEN_AFTER).execute()
+        pipeline.expire(_key(settings), _FORGOTTEN_AFTER)
+        await pipeline.execute()
 
 
 async def leave(redis: Redis, settings: Settings, role: str, name: str) -> None:

@@ -109,7 +109,8 @@ class LagMeter:
         return {at: Lag(max(0, end[at] - of.empty_until), now - (of.waiting_since or now)) for at, of in places.items()}
 
     async def _with_messages(self, start: Offsets, end: Offsets) -> set[TopicPartition]:
-        consumer, found = Consumer(self._cluster, chunk=1, fetch_max_wait_ms=20), set()
+        consumer = Consumer(self._cluster, chunk=1, fetch_max_wait_ms=20)
+        found: set[TopicPartition] = set()
         await self._cluster.start(consumer)
         try:
             consumer.assign(list(start))

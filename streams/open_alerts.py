@@ -49,6 +49,7 @@ class OpenAlerts:
         pieces, cursor = [], 0
         while True:
             cursor, found = await redis.hscan(open_alerts_key(settings), cursor, count=_STEP)
+            assert isinstance(found, dict)
             pieces.append(
                 pl.DataFrame({"key": list(found), "json": list(found.values())}, {"key": pl.Binary, "json": pl.Binary})
             )

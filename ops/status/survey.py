@@ -88,7 +88,11 @@ class Survey:
         for process in summary["processes"] or ():
             process["silent"] = process["age"] > SILENT_AFTER
         summary["jobs"] = [self._job(name) for name in self.lag.last or self._groups]
-        parts = {"open alerts": self.alerts, "dead letters": self.letters, "federation's rounds": self.federation}
+        parts: dict[str, Source[Any]] = {
+            "open alerts": self.alerts,
+            "dead letters": self.letters,
+            "federation's rounds": self.federation,
+        }
         found = findings(summary, self.settings, {name: one.problem for name, one in parts.items() if one.problem})
         head = {"format": 1, "at": datetime.now(UTC).isoformat(), "state": state_of(found)}
         return head | {"findings": [asdict(finding) for finding in found]} | summary
