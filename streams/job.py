@@ -44,7 +44,10 @@ class Context:
 class Reply:
     outputs: Sequence[Outgoing] = ()
     remember: Callable[[], Awaitable[object]] | None = None
-    """Writes the state, once the outputs are acknowledged, through a ledger script that calls `advance()`."""
+    """Writes the state, once the outputs are acknowledged, through a ledger script that calls `advance()`.
+
+    It may return a further Reply, which is carried out in the same way.
+    """
     basis: str = "model"
     """Of the outputs, for the metrics."""
     remembered: bool = False
