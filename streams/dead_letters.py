@@ -47,7 +47,9 @@ async def bury(
             try:
                 await publisher.send(destination, [as_event(topics.DEAD_LETTERS, fields, record)])
             except Oversize:
-                brief = dict(fields, key=None, value=None, headers=[], reason=fields["reason"] + NOT_COPIED)
+                brief: dict[str, object] = dict(
+                    fields, key=None, value=None, headers=[], reason=fields["reason"] + NOT_COPIED
+                )
                 await publisher.send(destination, [as_event(topics.DEAD_LETTERS, brief)])
     metrics.DEAD_LETTERS.labels(batch.topic.name, stage).inc(len(letters))
 
