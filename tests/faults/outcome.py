@@ -9,6 +9,7 @@ from datetime import datetime
 
 from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, INPUTS, RANKINGS, RECOMMENDATIONS
 from purveyor.streams import cache
+from purveyor.streams.alert_state import HIGH
 from purveyor.streams.archive import read_archive
 from tests.running import Subscriber
 
@@ -54,12 +55,14 @@ def _state(site):
         b"string": lambda key: {b"": client.pfcount(key) if (value := client.get(key)).startswith(b"HYLL") else value},
     }
     keys = [key for name in _STATE for key in client.scan_iter(f"{start}{name}*", count=10_000)]
-    return {
+    state = {
         (key.decode().removeprefix(start), field): value
         for key in keys
         for field, value in readers[client.type(key)](key).items()
         if not field.startswith(b"restore-")  # left in a ledger by a worker that was killed during a restore
     }
+    # After its stamp, all that an entry of `seen` says is whether the item is firing.
+    return state | {place: (seen[:-1], seen[-1] == HIGH) for place, seen in state.items() if place[0] == "alerts:seen"}
 
 
 def unmet(outcome, messages, settings):
