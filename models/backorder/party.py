@@ -60,7 +60,8 @@ class Party:
 
     def _chance(self, task: Task) -> Floats:
         """Each row's chance of being drawn, in proportion to its error: most rows are plainly safe and teach little."""
-        period = sum(task.round >= number for number in RESCORE_AT)
+        # A row limit cuts the weight that makes up for a rare draw. Errors then look large, and all rows would be drawn.
+        period = 0 if self.noise else sum(task.round >= number for number in RESCORE_AT)
         if self._chances is None or self._chances[0] != period:
             errors = np.abs(sigmoid(Network(task.tensors).logits(self.x)) - self.y) * np.where(
                 self.y, POSITIVE_WEIGHT, 1
