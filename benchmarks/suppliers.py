@@ -86,8 +86,8 @@ def rank_by_fm(vocabulary: Vocabulary, fm: FactorizationMachine, queries: Sequen
 
 
 def fm_from_text(history: History, epochs: int) -> Callable[[Sequence[Query]], np.ndarray]:
-    vocabulary = Vocabulary.of(history.queries)
-    x, parts = vocabulary.encode(history.queries).fm_x.to_scipy(), history.weights(SETTINGS.suppliers).to_scipy()
+    vocabulary, encoded = Vocabulary.learn(history.queries)
+    x, parts = encoded.fm_x.to_scipy(), history.weights(SETTINGS.suppliers).to_scipy()
     return partial(rank_by_fm, vocabulary, fit_softmax(x, parts, history.ages, vocabulary.facet_count, epochs))
 
 
@@ -221,7 +221,7 @@ def markdown(columns: dict[str, Column]) -> Iterable[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", nargs="+", choices=SETS)
-    parser.add_argument("--peer-epochs", type=int, default=20, help="the most that LightFM is fitted for")
+    parser.add_argument("--peer-epochs", type=int, default=60, help="the most that LightFM is fitted for")
     flags = parser.add_mutually_exclusive_group()
     for measure in baselines, replay, selection, scale:
         flags.add_argument(f"--{measure.__name__}", dest="measure", action="store_const", const=measure)

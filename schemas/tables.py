@@ -1,6 +1,6 @@
 """Messages as columns. A topic's table has one row a message, with a schema derived from its pydantic model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from functools import cache
 from types import NoneType, UnionType
@@ -40,9 +40,11 @@ def _dtype(annotation: Any) -> pl.DataType:
     return _SCALARS[annotation]
 
 
-@cache
-def schema(message: type[BaseModel]) -> pl.Schema:
+def _schema(message: type[BaseModel]) -> pl.Schema:
     return pl.Schema({name: _dtype(field.annotation) for name, field in message.model_fields.items()})
+
+
+schema: Callable[[type[BaseModel]], pl.Schema] = cache(_schema)
 
 
 def to_table(topic: Topic[M], messages: Iterable[M]) -> pl.DataFrame:

@@ -113,7 +113,7 @@ class Batch:
             positions = np.array([one.position for one in received], np.intp)
             offsets = np.array([one.record.offset for one in received], np.int64)
             contents = [one.key if one.message is None else one.message.model_dump() for one in received]
-            rows = pl.from_dicts(contents, schema=tables.table_of(self.topic, {}).schema)
+            rows = pl.from_dicts(contents, schema=tables.schema(self.topic.message))
             sent = np.array([round(time_of(one.record).timestamp() * 1e6) for one in received], np.int64)
             flags = np.array([(one.dated, one.history, one.message is None) for one in received], bool).reshape(-1, 3)
         return rows.with_columns(

@@ -5,7 +5,6 @@ import sys
 
 import structlog
 
-
 _OURS = "purveyor-events"  # not the package, under whose name Faust logs each start and stop of our subclasses
 
 

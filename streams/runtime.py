@@ -44,6 +44,7 @@ class Runner:
         self.publisher = Publisher(Cluster.of(self._settings))
         self._ahead = asyncio.Semaphore(2)  # one batch being answered, and the next being prepared
         self._turn = asyncio.Lock()
+        self.restoring = False
 
     async def intake(self) -> AsyncIterator[Underway]:
         """Fetch no further ahead than the agent can use, so that memory does not grow with the backlog."""
@@ -126,7 +127,9 @@ class Runner:
                 await persist(f"answering for {self.job.name}", step)
                 return
             except StateLost:
+                self.restoring = True
                 await persist(f"restoring the state of {self.job.name}", partial(self._restore, done))
+                self.restoring, self.feed.alive_at = False, monotonic()
 
     async def _restore(self, done: Positions) -> None:
         """Bring the state up to what has been answered, by this worker and by the others."""

@@ -18,7 +18,7 @@ EARLIEST_MS = int(datetime(limits.YEARS[0], 1, 1, tzinfo=UTC).timestamp() * 1000
 LATEST_MS = int(datetime(limits.YEARS[1], 1, 1, tzinfo=UTC).timestamp() * 1000) - 1
 
 _DECODER = ColumnDecoder(SNAPSHOTS)
-_OUTCOME = _DECODER.numbers.index(*SNAPSHOTS.outcomes)
+_OUTCOME = _DECODER.numbers.index(SNAPSHOTS.outcomes[0])
 
 
 class Snapshots:

@@ -60,7 +60,9 @@ class Worker:
         """Answer until `stop` is set, then finish the batches in hand and commit. Any other end is an error."""
         async with AsyncExitStack() as stack:
             feeds = {runner.job.name: runner.feed for runner in self.runners}
-            presence = Presence(self.settings, "worker", self.member, feeds=feeds, serving=self.context.serving)
+            presence = Presence(
+                self.settings, "worker", self.member, feeds=feeds, serving=self.context.serving, excuses=self._restoring
+            )
             await stack.enter_async_context(presence.shown())
             await stack.enter_async_context(self.context.redis)
             for runner in self.runners:
@@ -109,6 +111,10 @@ class Worker:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(app.stop(), *tasks, return_exceptions=True)
+
+    def _restoring(self) -> list[str]:
+        """A long restore is no stall: restarting the worker would only begin it again."""
+        return [f"restoring the state of {runner.job.name}" for runner in self.runners if runner.restoring]
 
     async def _ensure_topics(self) -> None:
         await persist("connecting to Kafka", partial(ensure_topics, self.settings))

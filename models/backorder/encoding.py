@@ -50,7 +50,7 @@ class Encoding:
     @property
     def unseen(self) -> NDArray[np.bool_]:
         """The columns that no training row had. They are read as unknown."""
-        return np.bincount(self.source, minlength=len(COLUMNS))[: len(COLUMNS)] == 0
+        return np.isin(np.arange(len(COLUMNS)), self.source, invert=True)
 
     def values(self, x: Floats, unseen: NDArray[np.bool_]) -> Floats:
         """[rows, COLUMNS] to [inputs, rows]: the value of each input's feature."""

@@ -14,7 +14,8 @@ CHUNK = 1000  # rows at a time, so that the inputs stay in the processor's cache
 
 
 def sigmoid(logits: Floats) -> Floats:
-    return 1 / (1 + np.exp(-np.maximum(logits, -80)))
+    probabilities: Floats = 1 / (1 + np.exp(-np.maximum(logits, -80)))
+    return probabilities
 
 
 class Network:

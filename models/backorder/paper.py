@@ -52,6 +52,6 @@ def local_epoch(task: Task, rows: Resampled, rng: np.random.Generator) -> Update
     for step, start in enumerate(range(0, len(y), BATCH), 1):
         batch = order[start : start + BATCH]
         activations = perceptron.forward(network, inputs[batch].T)
-        errors = (sigmoid(activations[-1][0]) - y[batch]) / len(batch)
+        errors = np.divide(sigmoid(activations[-1][0]) - y[batch], len(batch), dtype=np.float32)
         weights -= RATE * adam(perceptron.gradient(network, activations, errors), moments, step)
     return Update(max(1, len(y)), (weights - task.tensors["weights"]) * len(y))

@@ -38,7 +38,7 @@ class Party:
         x, y = np.ascontiguousarray(matrix(rows)), rows[LABEL].to_numpy().astype(bool)
         held = held_out(rows)
         self.x, self.y, self.held_x, self.held_y = x[~held], y[~held], x[held], y[held]
-        self._rows = max(1, round(noise.add(np.float32([len(self.y)]), 1)[0]) if noise else len(self.y))
+        self._rows = max(1, round(noise.add(np.array([len(self.y)], np.float32), 1)[0]) if noise else len(self.y))
         self._chances: tuple[int, Floats] | None = None
         self._resampled: paper.Resampled | None = None
 
@@ -60,7 +60,7 @@ class Party:
 
     def _chance(self, task: Task) -> Floats:
         """Each row's chance of being drawn, in proportion to its error: most rows are plainly safe and teach little."""
-        # A row limit cuts the weight that makes up for a rare draw. Errors then look large, and all rows would be drawn.
+        # A row limit cuts the weight that makes up for a rare draw, so errors look large and all rows would be drawn.
         period = 0 if self.noise else sum(task.round >= number for number in RESCORE_AT)
         if self._chances is None or self._chances[0] != period:
             errors = np.abs(sigmoid(Network(task.tensors).logits(self.x)) - self.y) * np.where(

@@ -55,7 +55,7 @@ class Scorer:
         if not firing.size:
             return explained
         steps = np.searchsorted(
-            np.float32(_MODEL_STEPS if self._network else _RULE_STEPS), probabilities[firing], "right"
+            np.array(_MODEL_STEPS if self._network else _RULE_STEPS, np.float32), probabilities[firing], "right"
         )
         facts = reasons.strongest(self._network, x[firing]) if self._network else None
         rows = np.column_stack([x[firing], covers[firing]]).tolist()

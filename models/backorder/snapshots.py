@@ -36,7 +36,7 @@ def monthly(x: Floats, periods: dict[str, int]) -> Floats:
 
 def daily_demand(x: Floats) -> Floats:
     """The greater of the nearest forecast and recent sales; NaN where neither is known."""
-    return np.maximum(np.fmax(monthly(x, FORECASTS), monthly(x, SALES)), 0) / np.float32(DAYS_A_MONTH)
+    return np.divide(np.fmax(monthly(x, FORECASTS), monthly(x, SALES)).clip(min=0), DAYS_A_MONTH, dtype=np.float32)
 
 
 def _position(x: Floats) -> Floats:
@@ -65,4 +65,4 @@ def cover_rule(x: Floats) -> Floats:
     need = np.where(np.isnan(need), np.maximum(x[:, AT["min_bank"]], 0), need)
     position = _position(x)
     need = np.where(np.isnan(need), position <= 0, need) + np.maximum(-position, 0)
-    return need / np.maximum(need + np.maximum(position, 0), np.float32(1e-30))
+    return np.divide(need, np.maximum(need + np.maximum(position, 0), 1e-30), dtype=np.float32)

@@ -61,8 +61,7 @@ def fit_blend(
     # The products are small: more threads are no faster, and would change the rounding from machine to machine.
     with threadpool_limits(1, "blas"):
         progress("Reading descriptions", 0.05)
-        vocabulary = Vocabulary.of(history.queries)
-        encoded = vocabulary.encode(history.queries)
+        vocabulary, encoded = Vocabulary.learn(history.queries)
         if ranker is None:
             lessons: list[Lesson] = []
             for number, cut in enumerate(CUTS):

@@ -1,8 +1,8 @@
 """Queries as sparse rows: the paper's event features X."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, chain, repeat
@@ -44,21 +44,24 @@ class Vocabulary:
     idf: NDArray[np.float32]
 
     @classmethod
-    def of(cls, queries: Sequence[Query]) -> Self:
+    def learn(cls, queries: Sequence[Query]) -> tuple[Self, Encoded]:
+        """The vocabulary of these queries, and the queries in it. Each text is read once."""
         in_facets = Counter(chain.from_iterable(map(facets, queries)))
         del in_facets[""]
-        in_texts = Counter(chain.from_iterable(text_terms(query.text) for query in queries))
+        numbers: dict[str, int] = defaultdict(lambda: len(numbers))
+        texts = [np.fromiter(map(numbers.__getitem__, text_terms(query.text)), np.int32) for query in queries]
+        in_texts = zip(numbers, np.bincount(np.concatenate(texts)).tolist(), strict=True)
         # A rare word, like a village's name, can find a similar event. A rare pair adds little to its words.
         useful = [
-            (-count, term)
-            for term, count in in_texts.items()
-            if (count > 2 or " " not in term) and len(term) <= LONGEST_TERM
+            (-count, term) for term, count in in_texts if (count > 2 or " " not in term) and len(term) <= LONGEST_TERM
         ]
         kept = sorted(useful)[:MOST_TERMS]
         counts = np.array([*in_facets.values(), *(-count for count, _ in kept)])
         idf = (np.log((1 + len(queries)) / counts) + 0.1).astype(np.float32)
         learned = len(in_facets) + sum(count < -1 for count, _ in kept[:FM_TERMS])
-        return cls([*in_facets, *(term for _, term in kept)], len(in_facets), learned, idf)
+        vocabulary = cls([*in_facets, *(term for _, term in kept)], len(in_facets), learned, idf)
+        columns = np.fromiter(map(vocabulary._columns.get, numbers, repeat(-1)), np.int32)
+        return vocabulary, vocabulary._encode(queries, (columns[text].tolist() for text in texts))
 
     @cached_property
     def _columns(self) -> dict[str, int]:
@@ -71,14 +74,18 @@ class Vocabulary:
 
     def encode(self, queries: Sequence[Query]) -> Encoded:
         """Text is TF-IDF with binary counts, scaled to length 1. Facets have a fixed weight."""
+        return self._encode(queries, (map(self._columns.get, text_terms(query.text), repeat(-1)) for query in queries))
+
+    def _encode(self, queries: Sequence[Query], texts: Iterable[Iterable[int]]) -> Encoded:
+        """`texts` has the columns of each query's terms, with -1 for an unknown one."""
         found: list[int] = []
         from_context: list[int] = []
         counts, facet_rows = [], []
         column_of, unknown = self._columns.get, repeat(-1)
-        for query in queries:
+        for query, text in zip(queries, texts, strict=True):
             start, facet_columns = len(found), list(map(column_of, facets(query), unknown))
             facet_rows.append(facet_columns[: len(FACETS)])
-            own = {*facet_columns, *map(column_of, text_terms(query.text), unknown), -1}
+            own = {*facet_columns, *text, -1}
             # Sorted, because the order of a set, and so the rounding of sums, differs between processes.
             found += sorted(own)[1:]
             if query.context:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import polars as pl
 
 from purveyor.models import ranking_metrics
@@ -57,7 +58,7 @@ def _ndcg(cases: pl.DataFrame, listed: str, wanted: str) -> pl.DataFrame:
     cases = cases.filter(pl.col(wanted).list.len() > 0).filter(from_end < _MOST_CASES)
     sets = list(map(set, cases[wanted].to_list()))
     found = ranking_metrics.hits(cases[listed].list.head(10).to_list(), sets, 10)
-    values = ranking_metrics.ndcg(found, list(map(len, sets)), 10) if sets else []
+    values = ranking_metrics.ndcg(found, list(map(len, sets)), 10) if sets else np.zeros(0)
     return cases.select("model_version", value=pl.Series(values, dtype=pl.Float64))
 
 
