@@ -68,8 +68,11 @@ class BuyerState:
 
 async def forget_buyer(redis: Redis, settings: Settings, buyer_id: str) -> None:
     buyers, popular = _keys(settings)
-    stored, _ = await redis.pipeline().hget(buyers, buyer_id).hdel(buyers, buyer_id).execute()
-    counts = redis.pipeline()
+    removal, counts = redis.pipeline(), redis.pipeline()
+    removal.hget(buyers, buyer_id)
+    removal.hdel(buyers, buyer_id)
+    stored, _ = await removal.execute()
     for item in History.from_bytes(stored or b"").ordered:
         counts.zincrby(popular, -1, item)
-    await counts.zremrangebyscore(popular, "-inf", 0).execute()
+    counts.zremrangebyscore(popular, "-inf", 0)
+    await counts.execute()

@@ -1,5 +1,7 @@
 """The GReS network, and how it is fitted. What serving needs of it is exported as plain arrays."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from scipy.sparse import csr_array
@@ -90,8 +92,9 @@ class Fitting:
         # A buyer's past is enough to tell the lessons apart, so what reads it learns slowly, or it would memorise them.
         slow = [network.ordered, network.layers["standing"], *network.own.parameters()]
         rest = [each for each in network.parameters() if all(each is not other for other in slow)]
+        groups: list[dict[str, Any]] = [{"params": slow, "lr": 0.0015}, {"params": rest}]
         self.optimizer = torch.optim.AdamW(
-            [{"params": slow, "lr": 0.0015}, {"params": rest}],
+            groups,
             lr=0.0015 if self.paper else 0.005,
             weight_decay=0 if self.paper else 0.3,
             fused=True,

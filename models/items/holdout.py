@@ -34,7 +34,7 @@ class Holdout:
 
     def cases(self, cases: Sequence[Case]) -> list[Case]:
         """The held-out ones among `cases`, in the ways that buyers might have told them."""
-        held, per_buyer = [], Counter[str]()
+        held, per_buyer = list[Case](), Counter[str]()
         for case in reversed([case for case in cases if self.holds(case.buyer, case.at)] or cases):
             per_buyer[case.buyer] += 1
             if per_buyer[case.buyer] <= 10 and len(held) < 2 * MOST:

@@ -95,7 +95,7 @@ class Ledger:
 
     def cases(self, horizon: float, since: int = 0) -> list[Case]:
         """A case for each basket from `since` on, oldest first."""
-        cases = []
+        cases: list[Case] = []
         for baskets in self.by_buyer().values():
             first = max(sum(basket.at < since for basket in baskets), len(baskets) - CASES_PER_BUYER)
             cases += self.cases_of(baskets, first, horizon)

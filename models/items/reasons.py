@@ -34,6 +34,7 @@ def explain(signals: Signals, columns: Rows, scores: Floats, values: Floats, len
     rising = (value["orders_weeks"] > 0) & (value["orders_weeks"] > value["popularity"] + 0.5)
     demand = np.where(rising, 2, value["popularity"] > 0.7)
     demand[value["peers"] > np.maximum(value["adoptions_weeks"], 0.5) + 0.7] = 3
+    demand[columns >= len(catalogue.ids)] = 0  # nothing is known of the demand for these
 
     # Most entries share their reasons with another, so each set of facts is put into words once.
     facts, which = np.unique(((companion + 1) * len(_REPEATS) + repeats) * len(_DEMAND) + demand, return_inverse=True)

@@ -148,7 +148,8 @@ class Items(Job[list[News]]):
 
 
 def _news(batch: Batch, one: Received[Any]) -> News:
-    record, fields = one.record, one.message.model_dump() if one.message else one.key
+    record = one.record
+    fields: dict[str, Any] = one.message.model_dump() if one.message else one.key
     told = _told(fields, not one.message, milliseconds(time_of(record)), record.offset)
     # The same bytes can be news twice: an undated order with no id, or a product that is listed again.
     repeatable = batch.topic is PRODUCTS or not (one.dated or fields["order_id"])

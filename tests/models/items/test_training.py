@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from purveyor.models.items import scoring, training
+from purveyor.models.items import graph, gres, linear, scoring, training
 from purveyor.models.kinds import NotEnoughData
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
@@ -34,6 +34,16 @@ def test_one_buyer_ordering_one_item_trains():
     tables = planted.as_tables({ORDERS: orders})
     (answer,) = scoring.score(training.train(tables, planted.settings()), tables, planted.settings())
     assert (ids(answer["new_items"]), ids(answer["next_order"])) == ([], ["a"])
+
+
+def test_a_catalogue_beyond_every_dense_limit_is_still_learned(monkeypatch):
+    monkeypatch.setattr(gres, "SOFTMAX_ITEMS", 8)
+    monkeypatch.setattr(linear, "ACTIVE", 30)
+    monkeypatch.setattr(graph, "BLOCK", 20)
+    model = training.train(planted.tables(), planted.settings())
+    asked = planted.as_tables({ORDERS: [order("new", *CUISINES["japanese"][:3])]})
+    (answer,) = scoring.score(model, asked, planted.settings())
+    assert set(CUISINES["japanese"][3:]) <= set(ids(answer["new_items"])[:5])
 
 
 def test_too_few_orders_are_refused():
