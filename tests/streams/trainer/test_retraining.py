@@ -8,12 +8,14 @@ import pytest
 
 from purveyor.models.drift import TENSOR
 from purveyor.models.kinds import KINDS, silent
-from purveyor.ops.demo import freight, stock
+from purveyor.ops.demo import catering, freight, stock
 from purveyor.schemas import topics
 from purveyor.schemas.outputs import ModelRelease
+from purveyor.streams.archive.forgotten import Note, hashed
 from purveyor.streams.shelf import Entry, Releases, Shelf
 from purveyor.streams.trainer.retraining import Retraining
 from purveyor.streams.trainer.tasks import Retrain
+from tests.models.items import planted
 from tests.streams.archive.records import Log
 
 OUTCOMES = {"suppliers": ["invited", "participants", "winners", "fulfilled"], "backorder": ["went_on_backorder"]}
@@ -111,3 +113,21 @@ def test_a_model_from_files_gives_way_only_once_the_archive_holds_its_data(tmp_p
     company.publish(company.part(0, 0.8))
     result = company.run()
     assert (result.outcome, company.model and company.model.card.rows) == ("released", 300), result.reason
+
+
+def test_an_items_model_is_released_and_then_made_again_without_a_forgotten_buyer(tmp_path):
+    log, task = Log(tmp_path, items={"encoder": planted.encoder()}), Retrain(kind="items")
+    tables = catering.generate(400)
+    for topic in KINDS["items"].learns_from:
+        log.add(topic, tables[topic.name].to_dicts(), history=True)
+    result, model = Retraining(log.settings, task, silent).run()
+    assert result.outcome == "released", result.reason
+
+    Shelf(log.settings).put(result.entry, model.to_bytes())
+    leaver = tables[topics.ORDERS.name]["buyer_id"][0]
+    note = Note(role="buyer", at=datetime.now(UTC), ids={hashed(leaver)}, ends={})
+    log.archive.store.write(f"forgotten/buyer/{note.name}", note.model_dump_json().encode())
+    task.serving, task.forgotten = model.card.version, 1
+    result, again = Retraining(log.settings, task, silent).run()
+    assert result.outcome == "released"
+    assert [leaver.encode() in each.to_bytes() for each in (model, again)] == [True, False]
