@@ -41,10 +41,12 @@ $(BIN)/uv:
 
 .venv/.with-base: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) .
+	@$(BIN)/python -m compileall -q schemas models streams ops
 	@touch $@
 
 .venv/.with-dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) ".[dev]"
+	@$(BIN)/python -m compileall -q schemas models streams ops
 	@touch $@ .venv/.with-base
 
 .venv/.with-bench: pyproject.toml constraints.txt | $(BIN)/uv

@@ -36,7 +36,8 @@ def monthly(x: Floats, periods: dict[str, int]) -> Floats:
 
 def daily_demand(x: Floats) -> Floats:
     """The greater of the nearest forecast and recent sales; NaN where neither is known."""
-    return np.divide(np.fmax(monthly(x, FORECASTS), monthly(x, SALES)).clip(min=0), DAYS_A_MONTH, dtype=np.float32)
+    a_month: Floats = np.maximum(np.fmax(monthly(x, FORECASTS), monthly(x, SALES)), 0)
+    return np.divide(a_month, DAYS_A_MONTH, dtype=np.float32)
 
 
 def _position(x: Floats) -> Floats:

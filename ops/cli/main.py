@@ -35,22 +35,31 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in demo.demo, up.up, publish.publish, tail.tail, train.train, score.score, worker.worker:
-    app.command()(command)
-app.command()(trainer.trainer)
-app.command()(forget.forget)
-app.command()(dashboard.dashboard)
-app.command()(status.status)
-app.add_typer(alerts.app, name="alerts")
-app.add_typer(dead_letters.app, name="dead-letters")
+for command in (
+    demo.demo,
+    up.up,
+    publish.publish,
+    tail.tail,
+    status.status,
+    train.train,
+    score.score,
+    worker.worker,
+    trainer.trainer,
+    dashboard.dashboard,
+    forget.forget,
+    schemas.schemas,
+):
+    app.command(short_help=(command.__doc__ or "").partition(".")[0] + ".")(command)  # wrapped, where click would cut
+
 evaluate = typer.Typer(help="Measure a model on files, beside baselines.", no_args_is_help=True)
-evaluate.command()(evaluate_suppliers.suppliers)
-evaluate.command()(evaluate_items.items)
-evaluate.command()(evaluate_backorder.backorder)
-app.command()(schemas.schemas)
-app.add_typer(federate.app, name="federate")
+for command in evaluate_suppliers.suppliers, evaluate_items.items, evaluate_backorder.backorder:
+    evaluate.command()(command)
+
 app.add_typer(evaluate, name="evaluate")
 app.add_typer(models.app, name="models")
+app.add_typer(alerts.app, name="alerts")
+app.add_typer(dead_letters.app, name="dead-letters")
+app.add_typer(federate.app, name="federate")
 
 
 def main() -> None:

@@ -74,3 +74,13 @@ def test_an_existing_topic_is_read_as_it_is(settings, tmp_path, monkeypatch):
         assert sorted(alert["sku"] for alert in found) == ["changed", "plain", "published"]
         assert len({alert["shortfall"] for alert in found}) == 1  # each lead time was converted exactly once
         assert [letter["reason"] for letter in letters.until(1)] == ["national_inv: 'x' is not a number"]
+
+
+def test_the_tutorial(settings, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    with running(settings):
+        commands = [line for block in blocks("tutorial.md", "sh") for line in block.splitlines()]
+        _, _, tailed, listed = (purveyor(*shlex.split(command)[1:]).stdout.splitlines() for command in commands)
+    for alerts in tailed, listed:
+        found = sorted((alert["sku"], alert["location"]) for alert in map(json.loads, alerts))
+        assert found == [("00124", "Malmö"), ("00124", "Zürich")]
