@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 import polars as pl
+from pydantic import BaseModel
 
 from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
@@ -56,14 +57,14 @@ def _table(archive: Archive, topic: Topic[Any], flag_history: bool) -> pl.DataFr
     return table.drop("dated") if flag_history else table.drop("dated", "history")
 
 
-def _fields(topic: Topic[Any], rows: pl.DataFrame) -> pl.DataFrame:
+def _fields(topic: Topic[BaseModel], rows: pl.DataFrame) -> pl.DataFrame:
     """With the fields that a later release added to the message."""
     return rows.with_columns(
         pl.lit(None, kind).alias(name) for name, kind in schema(topic.message).items() if name not in rows
     )
 
 
-def _copies(topic: Topic[Any], rows: pl.DataFrame, file: int) -> pl.DataFrame:
+def _copies(topic: Topic[BaseModel], rows: pl.DataFrame, file: int) -> pl.DataFrame:
     """What is needed of each record to choose among them."""
     content = [pl.col(name) for name in schema(topic.message) if name not in (topic.time, "k")]
     if topic.time:
@@ -101,7 +102,7 @@ def _chosen(topic: Topic[Any], copies: pl.DataFrame) -> pl.DataFrame:
     return copies.select("file", "row", "first", "history")
 
 
-def _as_messages(topic: Topic[Any], rows: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
+def _as_messages(topic: Topic[BaseModel], rows: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
     rows = _fields(topic, rows).with_columns(chosen["rank"], chosen["first"], chosen["history"])
     if topic.time:
         # When a file of history was uploaded says nothing of its tenders or orders: they stay undated, as in the file.
