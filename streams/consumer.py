@@ -1,5 +1,6 @@
 """A Kafka consumer that hands over whole record batches. It and the producer use aiokafka's internals."""
 
+import struct
 import weakref
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -7,8 +8,11 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka.consumer import fetcher
 from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.protocol.commit import OffsetFetchRequest
+from aiokafka.record.default_records import _DefaultRecordBatchPy
+from aiokafka.record.memory_records import MemoryRecords
 
 from purveyor.streams.kafka import Cluster
 
@@ -116,6 +120,36 @@ class _Run(NamedTuple):
     records: list[Record]
 
 
+class _Fetch:
+    """aiokafka's parser of a fetch, with the bytes at hand for a batch that it cannot read."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content, parser = content, MemoryRecords(content)
+        self.has_next, self.next_batch, self.size_in_bytes = parser.has_next, parser.next_batch, parser.size_in_bytes
+
+    def leniently(self, base_offset: int) -> list[Record]:
+        """Brokers take a header name that is not UTF-8. Refusing it would stop every worker at that offset."""
+        start = end = offset = 0
+        while not end or offset != base_offset:
+            offset, size = struct.unpack_from(">qi", self._content, start := end)
+            end = start + 12 + size
+        batch = iter(_DefaultRecordBatchPy(self._content[start:end]))  # which unpacks it
+        batch._buffer = _Lenient(batch._buffer)
+        return list(batch)
+
+
+class _Lenient(bytearray):
+    def __getitem__(self, where: Any) -> Any:
+        found = super().__getitem__(where)
+        return _Lenient(found) if isinstance(where, slice) else found
+
+    def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
+        return super().decode(encoding, errors)
+
+
+fetcher.MemoryRecords = _Fetch
+
+
 class _WholeBatches:
     def __init__(self, source: Any, start: int) -> None:
         self._source, self._start = source, start
@@ -133,7 +167,10 @@ class _WholeBatches:
         return record
 
     def __iter__(self) -> Iterator[_Run]:
-        records = list(self._batch)
+        try:
+            records = list(self._batch)
+        except UnicodeDecodeError:
+            records = self._source.leniently(self._batch.base_offset)
         if records and records[0].offset < self._start:  # a fetch begins with the whole batch that holds its offset
             records = [record for record in records if record.offset >= self._start]
         if records:

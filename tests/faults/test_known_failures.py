@@ -9,8 +9,9 @@ from secrets import token_hex
 
 import psutil
 import pytest
-from aiokafka import AIOKafkaClient, errors
+from aiokafka import AIOKafkaClient, AIOKafkaProducer, errors
 from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchResponse_v3
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from confluent_kafka.admin import NewPartitions
 
 from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, SNAPSHOTS
@@ -138,6 +139,29 @@ async def test_a_coordinator_that_is_still_loading_does_not_send_a_group_back_to
     feed = feed_of(site)
     assert await next_offsets(feed.batches(), feed) == [1]
     assert not refusals
+    await feed.stop()
+
+
+@pytest.mark.parametrize("codec", [0, 1], ids=["plain", "gzip"])
+async def test_a_header_name_that_is_not_utf8_stops_nothing(site, codec):
+    class Latin(str):
+        def encode(self, _):
+            return super().encode("latin-1")
+
+    run_out(site, "a", partition=0)
+    async with AIOKafkaProducer(bootstrap_servers=site.settings.kafka) as producer:
+        batch = producer.create_batch()
+        batch._builder = _DefaultRecordBatchBuilderPy(2, codec, 0, -1, -1, 0, 100_000)
+        for name in "plain", Latin("région"), "plain":
+            batch.append(key=b"key", value=b"value" * 50, timestamp=None, headers=[(name, b"x")])
+        await (await producer.send_batch(batch, site.settings.topic(SNAPSHOTS.name), partition=0))
+    feed = feed_of(site)
+    batch = await asyncio.wait_for(anext(feed.batches()), 60)
+    assert [list(record.headers) for record in batch.records[1:]] == [
+        [(n, b"x")] for n in ("plain", "r\ufffdgion", "plain")
+    ]
+    assert len(batch.snapshots().sent) == 1 and set(batch.rejected) == {1, 2, 3}
+    feed.acknowledge(batch)
     await feed.stop()
 
 
