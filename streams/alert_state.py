@@ -75,8 +75,8 @@ class AlertState:
         Compaction keeps an item's last alert. So where a newer one went out first, the reply is to send that again.
         """
         packed = msgspec.msgpack.encode([(key, _raw(mark), _raw(json)) for key, mark, json in alerts])
-        again = await self._record(batch, self._keys, [ROW.itemsize, packed, int(batch is None)])
-        outputs = []
+        found = await self._record(batch, self._keys, [ROW.itemsize, packed, int(batch is None)])
+        again, outputs = [(key.decode(), mark, json) for key, mark, json in found], []
         for _, mark, json in again:
             key, _, headers = as_event(ALERTS, alert := msgspec.json.decode(json))
             outputs.append((key, json, [*headers, (MARK_HEADER, mark.hex().encode())]))

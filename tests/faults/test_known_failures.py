@@ -97,6 +97,10 @@ def test_a_frozen_workers_late_repeat_does_not_leave_an_alert_open_on_the_topic(
     alerts.until(lambda _: len(alerts.records) == 4, timeout=30)
     assert [json.loads(record.value())["status"] for record in alerts.records] == ["firing", "resolved"] * 2
     assert len(alerts.messages) == 2
+    site.wait_for_workers()
+    for partition in range(PARTITIONS):
+        run_out(site, f"next-{partition}", partition=partition)
+    site.catch_up(BACKORDER, patience=30)
 
 
 def test_a_worker_that_cannot_reach_its_model_waits_for_it(site, tmp_path):
