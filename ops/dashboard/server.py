@@ -1,7 +1,6 @@
 """The dashboard's process: the page, its API, the whole service's metrics, and the webhook."""
 
 import asyncio
-import signal
 import socket
 from functools import partial
 from pathlib import Path
@@ -18,6 +17,7 @@ from purveyor.streams import endpoints
 from purveyor.streams.kafka import ensure_topics
 from purveyor.streams.presence import Presence
 from purveyor.streams.retry import persist
+from purveyor.streams.stopping import until_signal
 from purveyor.streams.webhook import Webhook
 
 _STATIC = Path(__file__).parent / "static"
@@ -79,12 +79,4 @@ async def serve(settings: Settings, listener: socket.socket) -> None:
 
 async def run_dashboard(settings: Settings) -> None:
     with endpoints.listen(settings) as listener:
-        serving = asyncio.create_task(serve(settings, listener))
-        for number in signal.SIGTERM, signal.SIGINT:
-            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
-        await asyncio.wait([serving])
-    error = None if serving.cancelled() else serving.exception()
-    while isinstance(error, ExceptionGroup):  # so that a refused login is shown as a sentence
-        error = error.exceptions[0]
-    if error:
-        raise error
+        await until_signal(serve(settings, listener))

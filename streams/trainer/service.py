@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
@@ -24,6 +23,7 @@ from purveyor.streams.membership import member_name
 from purveyor.streams.presence import Presence
 from purveyor.streams.retry import TRANSIENT, persist
 from purveyor.streams.shelf import Shelf
+from purveyor.streams.stopping import until_signal
 from purveyor.streams.trainer.child import Failed, in_child
 from purveyor.streams.trainer.forgetting import finish_forgetting
 from purveyor.streams.trainer.journal import Journal
@@ -127,16 +127,7 @@ async def _regularly(doing: str, step: Callable[[], Awaitable[None]], every: flo
 
 
 async def run_trainer(settings: Settings) -> None:
-    """Until SIGTERM or Ctrl-C. Any other end is an error."""
-    stop = asyncio.Event()
-    for number in signal.SIGTERM, signal.SIGINT:
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    working, stopping = asyncio.create_task(_serve(settings)), asyncio.create_task(stop.wait())
-    await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
-    working.cancel()
-    stopping.cancel()
-    with suppress(asyncio.CancelledError):
-        await working
+    await until_signal(_serve(settings))
 
 
 async def _serve(settings: Settings) -> None:
