@@ -1,7 +1,6 @@
 """A worker: the Faust app, with one agent for each job."""
 
 import asyncio
-import signal
 import tempfile
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
@@ -27,6 +26,7 @@ from purveyor.streams.registry import Registry
 from purveyor.streams.retry import persist
 from purveyor.streams.runtime import Runner, Underway
 from purveyor.streams.serving import Serving
+from purveyor.streams.stopping import cancel, on_signal
 
 _TOPICS_EVERY = 30  # seconds between looks for a topic that was deleted
 
@@ -72,9 +72,7 @@ class Worker:
                 await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
             finally:
                 await asyncio.gather(*(runner.feed.stop() for runner in self.runners))
-                for task in working, stopping:
-                    task.cancel()
-                await asyncio.wait([working])
+                await cancel(working, stopping)
             if not working.cancelled():
                 working.result()
 
@@ -108,9 +106,7 @@ class Worker:
         try:
             await asyncio.gather(failure, *tasks)
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(app.stop(), *tasks, return_exceptions=True)
+            await asyncio.gather(app.stop(), cancel(*tasks), return_exceptions=True)
 
     def _restoring(self) -> list[str]:
         """A long restore is no stall: restarting the worker would only begin it again."""
@@ -131,9 +127,7 @@ async def _pump(runner: Runner, channel: faust.ChannelT[Any]) -> None:
 
 
 async def run_worker(settings: Settings) -> None:
-    stop = asyncio.Event()
-    for number in signal.SIGTERM, signal.SIGINT:
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = on_signal()
     with member_name(settings) as member:
         log.info("starting", worker=member)
         await Worker(settings, member).run(stop)

@@ -19,6 +19,7 @@ from purveyor.streams.kafka import Cluster
 from purveyor.streams.reader import Reader, reading
 from purveyor.streams.registry import open_registry
 from purveyor.streams.shelf import Entry
+from purveyor.streams.stopping import cancel
 
 _PAUSE = 9  # seconds between a scenario's steps
 _PICK_UP = 1  # seconds for the worker to load a release
@@ -41,8 +42,7 @@ class Show:
                     [group.create_task(self._play(each, releases[each.kind.name])) for each in SCENARIOS]
                 )
                 if self._once:
-                    for task in others:
-                        task.cancel()
+                    await cancel(*others)
                 else:
                     err.print("The generated data has all been replayed. The service runs until Ctrl-C.")
         except ExceptionGroup as failures:

@@ -19,6 +19,7 @@ from purveyor.streams.archive.files import Archive
 from purveyor.streams.kafka import ensure_topics
 from purveyor.streams.registry import Registry
 from purveyor.streams.retry import persist
+from purveyor.streams.stopping import cancel
 from purveyor.streams.trainer.child import Failed, in_child
 from purveyor.streams.trainer.journal import Claim, Journal, Run, Runs
 from purveyor.streams.trainer.lease import RENEW_EVERY, Lease
@@ -72,9 +73,7 @@ class Coach:
             log.warning("another trainer has taken over", kind=self.kind.name)
             return None
         finally:
-            keeping.cancel()
-            working.cancel()
-            await asyncio.wait([working])
+            await cancel(keeping, working)
             await lease.release()
 
     async def _under(

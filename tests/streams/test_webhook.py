@@ -15,6 +15,7 @@ from purveyor.schemas.topics import ALERTS
 from purveyor.streams import cache
 from purveyor.streams.kafka import ensure_topics
 from purveyor.streams.snoozes import Snoozes
+from purveyor.streams.stopping import cancel
 from purveyor.streams.webhook import Webhook
 from tests.running import send
 from tests.watching import alert, eventually, set_open, with_section
@@ -48,8 +49,7 @@ async def delivering(settings, receiver, **options):
         try:
             yield webhook
         finally:
-            task.cancel()
-            await asyncio.wait([task])
+            await cancel(task)
     assert task.cancelled()
 
 

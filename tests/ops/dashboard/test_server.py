@@ -13,6 +13,7 @@ from purveyor.schemas.settings.web import WebSettings
 from purveyor.schemas.topics import ITEMS
 from purveyor.streams import endpoints
 from purveyor.streams.kafka import ensure_topics
+from purveyor.streams.stopping import cancel
 from tests.running import send
 from tests.watching import alert, ask, eventually, fetch, set_open, with_section
 
@@ -27,8 +28,7 @@ async def dashboard(settings):
         try:
             yield endpoints.link(listener)
         finally:
-            task.cancel()
-            await asyncio.wait([task])
+            await cancel(task)
     assert task.cancelled()
 
 
