@@ -10,7 +10,6 @@ from typing import Any
 import faust
 import mode
 import structlog
-from faust.app import BootStrategy
 
 from purveyor.schemas import topics
 from purveyor.schemas.decoding import decode
@@ -36,7 +35,7 @@ log = structlog.get_logger()
 class App(faust.App):
     """Faust runs the agents, and their feeds and publishers talk to Kafka (see feed.py)."""
 
-    class BootStrategy(BootStrategy):
+    class BootStrategy(faust.app.BootStrategy):
         enable_kafka = False
         enable_web = False
 
