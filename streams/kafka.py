@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +11,7 @@ from typing import Any, Self
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.protocol.metadata import MetadataRequest
 
 from purveyor.schemas import limits, topics
 from purveyor.schemas.errors import UserError
@@ -96,7 +97,7 @@ class Cluster:
     async def create_missing(self, wanted: Mapping[str, tuple[int, dict[str, str]]], replication: int | None) -> None:
         """Create those of the topics, given with their partition counts and configs, that do not exist."""
         async with self.admin() as admin:
-            missing = set(wanted) - set(await admin.list_topics())
+            missing = set(wanted) - await existing(admin, wanted)
             if not missing:
                 return
             copies = replication or min(3, len((await admin.describe_cluster())["brokers"]))
@@ -110,8 +111,14 @@ class Cluster:
                 if error not in (errors.NoError, errors.TopicAlreadyExistsError):
                     raise error() if error.retriable else UserError(f"Kafka would not create {name}: {detail}")
             async with asyncio.timeout(15):
-                while missing - set(await admin.list_topics()):
+                while missing - await existing(admin, missing):
                     await asyncio.sleep(0.02)
+
+
+async def existing(admin: AIOKafkaAdminClient, names: Iterable[str]) -> set[str]:
+    """Those of the topics that exist. Decoding a list of all of a large cluster's would hold up the loop."""
+    response = await admin._send_request(MetadataRequest(list(names), allow_auto_topic_creation=False))
+    return {name for code, name, *_ in response.topics if not code}
 
 
 async def close(client: Any) -> None:

@@ -13,7 +13,7 @@ from aiokafka import TopicPartition
 from purveyor.schemas.settings import Settings
 from purveyor.streams.consumer import Consumer
 from purveyor.streams.feed import group_of
-from purveyor.streams.kafka import Cluster, close
+from purveyor.streams.kafka import Cluster, close, existing
 
 _PATIENCE = 10  # seconds
 
@@ -67,7 +67,7 @@ class LagMeter:
 
     async def _measure(self, jobs: Jobs, admin: Any, consumer: Consumer) -> dict[str, dict[str, Lag]]:
         # Describing a missing topic could create it, with the broker's defaults.
-        names = {self._settings.topic(name) for own in jobs.values() for name in own} & set(await admin.list_topics())
+        names = await existing(admin, {self._settings.topic(name) for own in jobs.values() for name in own})
         if not names:
             return {job: dict.fromkeys(topics, Lag()) for job, topics in jobs.items()}
         described = await admin.describe_topics(list(names))

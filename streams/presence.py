@@ -16,7 +16,7 @@ from purveyor.schemas.settings import Settings
 from purveyor.streams import cache, heartbeat, metrics
 from purveyor.streams.endpoints import endpoints
 from purveyor.streams.health import Consuming, Watch
-from purveyor.streams.kafka import Cluster
+from purveyor.streams.kafka import Cluster, existing
 from purveyor.streams.retry import TRANSIENT
 
 if TYPE_CHECKING:
@@ -102,7 +102,8 @@ class Presence:
         while True:
             with suppress(*TRANSIENT, UserError):
                 async with asyncio.timeout(_PATIENCE) as limit, Cluster.of(self._settings).admin() as admin:
-                    while await admin.describe_cluster():
+                    while True:
+                        await existing(admin, ())
                         self._note("Kafka", True)
                         limit.reschedule(asyncio.get_running_loop().time() + _EVERY + _PATIENCE)
                         await asyncio.sleep(_EVERY)
