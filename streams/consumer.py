@@ -18,6 +18,8 @@ from purveyor.streams.kafka import Cluster
 
 Headers = Sequence[tuple[str, bytes | None]]
 
+CHUNK = 1000  # records of one partition at a time
+
 
 class Record(Protocol):
     """A record as aiokafka's compiled parser makes it."""
@@ -36,7 +38,7 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     `chunk` records, so a well-compressed fetch is unpacked a piece at a time.
     """
 
-    def __init__(self, cluster: Cluster, *, chunk: int = 1000, **options: Any) -> None:
+    def __init__(self, cluster: Cluster, *, chunk: int = CHUNK, **options: Any) -> None:
         self._chunk = chunk
         fixed = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
         super().__init__(**cluster.options | fixed | {"fetch_max_bytes": 8 << 20} | options)

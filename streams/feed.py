@@ -17,7 +17,7 @@ from purveyor.schemas.inputs import Message
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import Topic
 from purveyor.streams.batch import Batch, Positions
-from purveyor.streams.consumer import Consumer, Record
+from purveyor.streams.consumer import CHUNK, Consumer, Record
 from purveyor.streams.kafka import Cluster, close
 from purveyor.streams.retry import persist
 
@@ -151,6 +151,7 @@ class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
         cluster = Cluster.of(self._settings)
         consumer = Consumer(
             cluster,
+            chunk=max(CHUNK, self._batch_size // 8),
             group_id=group_of(self._settings, self._job),
             group_instance_id=self._member,  # so that a restarted worker need not wait for its old session to end
             session_timeout_ms=session_ms,

@@ -65,7 +65,8 @@ class Job(Generic[W]):
     topics: ClassVar[tuple[Topic[Message], ...]]
     answers_on: ClassVar[Topic[Answer] | None] = None
     remembers: ClassVar[tuple[Topic[Message], ...]] = ()  # the topics that its state in Redis is made from
-    batch_size: ClassVar[int]  # about what it can do in 50 ms
+    batch_size: ClassVar[int]  # about what it can do in 100 ms
+    at_once: ClassVar[int] = 0  # a batch this small is prepared on the loop, which is quicker than handing it over
 
     def __init__(self, context: Context) -> None:
         self.context = context

@@ -42,7 +42,7 @@ class Runner:
         self.job, self._settings = job, job.context.settings
         self.feed = Feed(self._settings, job.name, job.topics, member, job.batch_size)
         self.publisher = Publisher(Cluster.of(self._settings))
-        self._ahead = asyncio.Semaphore(2)  # one batch being answered, and the next being prepared
+        self._ahead = asyncio.Semaphore(3)  # one batch being answered, one ready, and one being prepared
         self._turn = asyncio.Lock()
         self.restoring = False
 
@@ -79,7 +79,13 @@ class Runner:
             await asyncio.sleep(1 if self.feed.joined else 0.01)
 
     def _prepare(self, batch: Batch) -> Underway:
-        return Underway(batch, self.job.compute(self.job.prepare, batch))
+        job = self.job
+
+        async def on_the_loop() -> Any:
+            return job.prepare(batch)
+
+        quick = len(batch) <= job.at_once
+        return Underway(batch, asyncio.create_task(on_the_loop()) if quick else job.compute(job.prepare, batch))
 
     async def _settle(self, underway: Underway) -> None:
         """Answer a batch. If that fails for good, narrow it down to the messages at fault, and bury those."""

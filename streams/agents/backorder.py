@@ -41,7 +41,7 @@ class Backorder(Job[Scored]):
     name = "backorder"
     topics = remembers = (SNAPSHOTS,)
     answers_on = ALERTS
-    batch_size = 8000
+    batch_size, at_once = 16_000, 500
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
