@@ -19,33 +19,38 @@ from purveyor.streams import logs
 RATE = 20_000  # offered snapshots a second
 
 
-def latency_cells(rig: Rig, contender: Contender, capacity: float, seconds: float) -> str:
+def latency(rig: Rig, contender: Contender, capacity: float, seconds: float) -> list[float]:
+    """Milliseconds: the median alone, then p50 and p99 at RATE, unless the contender would fall behind."""
     with rig.trial() as trial:
         alerts = trial.subscribe(ALERTS.name)
         trial.start(contender, "latency")
-        alone = f"{measures.milliseconds(measures.lone_latencies(trial, alerts, 60), 50):.1f}"
+        alone = measures.milliseconds(measures.lone_latencies(trial, alerts, 60), 50)
         if capacity < RATE:
-            return f"{alone} | falls behind | falls behind"
+            return [alone]
         delays = measures.latencies(trial, alerts, RATE, seconds)
-        return f"{alone} | {measures.milliseconds(delays, 50):.0f} | {measures.milliseconds(delays, 99):.0f}"
+        return [alone, measures.milliseconds(delays, 50), measures.milliseconds(delays, 99)]
 
 
 def compare(rig: Rig, chosen: list[Contender], rounds: int, seconds: float) -> None:
-    runs = defaultdict(list)
+    runs, delays = defaultdict(list), defaultdict(list)
     for _ in range(rounds):  # interleaved, so that a slow minute does not fall on one contender
         for number, contender in enumerate(chosen):
             runs[number].append(measures.throughput(rig, contender))
-            print(contender.name, contender.form, runs[number][-1], file=sys.stderr)
+            if seconds:
+                delays[number].append(latency(rig, contender, runs[number][0].per_second, seconds))
+            print(contender.name, contender.form, runs[number][-1], *delays[number][-1:], file=sys.stderr)
     print("| | Form | Messages/s | Purveyor's lead | Per CPU second | Peak MB | Alone, ms | p50, ms | p99, ms |")
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: |")
     ours = median(run.per_second for run in runs[0])
     for number, contender in enumerate(chosen):
         speed = median(run.per_second for run in runs[number])
+        waits = [f"{median(each):.1f}" for each in zip(*delays[number], strict=True)]
+        waits += ["falls behind" if waits else ""] * (3 - len(waits))
         print(
             f"| {contender.name} | {contender.form} | {round(speed, -2):,.0f} | {ours / speed:.2f}x",
             f"| {round(median(run.per_cpu_second for run in runs[number]), -2):,.0f}",
             f"| {max(run.megabytes for run in runs[number]):.0f}",
-            f"| {latency_cells(rig, contender, speed, seconds) if seconds else '| |'} |",
+            f"| {' | '.join(waits)} |",
             flush=True,
         )
 
@@ -53,7 +58,7 @@ def compare(rig: Rig, chosen: list[Contender], rounds: int, seconds: float) -> N
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.stream", description=__doc__)
     parser.add_argument("--peers", default=".", metavar="REGEX", help="of a peer's name and form")
-    parser.add_argument("--rounds", type=int, default=3, help="of throughput; the median is given")
+    parser.add_argument("--rounds", type=int, default=3, help="the median is given")
     parser.add_argument("--seconds", type=float, default=8, help="at the fixed rate; 0 leaves latency out")
     parser.add_argument("--width", action="store_true", help="time Purveyor's other paths instead")
     options = parser.parse_args()

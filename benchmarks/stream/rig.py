@@ -40,7 +40,7 @@ class Rig:
     def __init__(self, kafka: str, redis_url: str, folder: Path, workload: Workload) -> None:
         self.kafka, self.redis_url, self.folder, self.workload = kafka, redis_url, folder, workload
         self.redis = redis.Redis.from_url(redis_url)
-        self.producer = Producer({"bootstrap.servers": kafka, "linger.ms": 1, "log_level": 2})
+        self.producer = Producer({"bootstrap.servers": kafka, "log_level": 2})
         self._backlogs: dict[int, str] = {}
 
     def backlog(self, size: int) -> str:

@@ -14,7 +14,7 @@ STYLE, AIM = sys.argv[1:3]
 SETTINGS = Settings()
 SOURCE, SINK = SETTINGS.topic(topics.SNAPSHOTS.name), SETTINGS.topic(topics.ALERTS.name)
 GROUP = SETTINGS.prefix + "peer"
-BATCH = 8000
+BATCH = 16_000  # the best of 2,000, 8,000 and this, or as good
 
 LIBRDKAFKA_CONSUMER = {
     # By default it stops fetching for a second whenever its queue is full.
