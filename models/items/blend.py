@@ -14,7 +14,7 @@ from purveyor.models.items.ledger import Case
 from purveyor.models.items.linear import Demand
 from purveyor.models.items.recommender import Recommender
 from purveyor.models.items.signals import CANDIDATES, SIGNALS
-from purveyor.models.items.towers import ranker
+from purveyor.models.items.towers import Weights, ranker
 
 # Where learning starts. It is what remains for a signal that the cases lack, as with a first product.
 RULE = {"gres": 0.7, "ease": 0.3, "ordered": 0.5, "strength": 1.5, "ridge": 0.3, "alike": 0.3, "name_match": 1.5}
@@ -22,11 +22,27 @@ RULE |= {"fresh_item": 15, "fresh_category": 2, "standing_item": 1, "standing_ca
 SNAPSHOTS = 10
 HIDDEN = 48, 24
 EPOCHS, BATCH = 12, 64
+TEACHERS = 5
 
 
 def fit_ranker(model: ItemModel, demand: Demand, cases: Sequence[Case]) -> dict[str, Floats]:
-    rule = np.array([[RULE.get(signal, 0)] * 2 for signal in SIGNALS], np.float32)
+    """One ranker fits much of the noise in a few thousand cases. The one that is served learns what several agree on."""
     signals, allowed, wanted = _examples(model, demand, cases)
+    agreed = torch.zeros_like(wanted)
+    for _ in range(TEACHERS):
+        teacher = _fit(signals, allowed, wanted)
+        for part in torch.arange(len(signals)).split(BATCH):
+            agreed[part] += _logits(teacher, signals[part], allowed[part]).softmax(1) / TEACHERS
+    student = _fit(signals, allowed, agreed * wanted.sum(1, keepdim=True))
+    return {name: tensor.numpy() for name, tensor in student.items()}
+
+
+def _logits(weights: Weights, signals: Tensor, allowed: Tensor) -> Tensor:
+    return torch.as_tensor(ranker(weights, signals).masked_fill(~allowed, -1e4))
+
+
+def _fit(signals: Tensor, allowed: Tensor, wanted: Tensor) -> dict[str, Tensor]:
+    rule = np.array([[RULE.get(signal, 0)] * 2 for signal in SIGNALS], np.float32)
     mean, spread = signals[allowed[..., 1]].mean(0), signals[allowed[..., 1]].std(0).nan_to_num()
     scale = torch.where(spread > 1e-4, 1 / spread.clip(0.3), 0)
     shapes = {"first": (len(SIGNALS), HIDDEN[0]), "second": HIDDEN}
@@ -44,12 +60,12 @@ def fit_ranker(model: ItemModel, demand: Demand, cases: Sequence[Case]) -> dict[
     optimizer = torch.optim.AdamW([tensor.requires_grad_() for tensor in learned.values()], 0.01, weight_decay=0.2)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
     for batch in batches:
-        logits = ranker(weights(), signals[batch]).masked_fill(~allowed[batch], -1e4)
+        logits = _logits(weights(), signals[batch], allowed[batch])
         optimizer.zero_grad()
         (-logits.log_softmax(1) * wanted[batch]).sum().backward()
         optimizer.step()
         schedule.step()
-    return {name: tensor.detach().numpy() for name, tensor in weights().items()}
+    return {name: tensor.detach() for name, tensor in weights().items()}
 
 
 def _as_served(model: ItemModel, demand: Demand, cases: Sequence[Case]) -> Iterator[tuple[Recommender, Sequence[Case]]]:
