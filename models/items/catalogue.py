@@ -125,6 +125,14 @@ def incidence(lists: Sequence[Iterable[str]], column: Mapping[str, int], width: 
     return csr_array((np.ones(len(columns), np.float32), columns, starts), (len(lists), width or len(column)))
 
 
+def dense_product(left: csr_array, right: csr_array) -> Floats:
+    """(left @ right).toarray(), in about half the time, as no sparse result is built on the way."""
+    picked = right[left.indices]
+    picked.data *= np.repeat(left.data, np.diff(picked.indptr))
+    terms = csr_array((picked.data, picked.indices, picked.indptr[left.indptr]), (left.shape[0], right.shape[1]))
+    return np.asarray(terms.toarray())  # which adds up those in one cell
+
+
 def unit_rows(matrix: csr_array, norm: int = 2) -> csr_array:
     return scale_rows(matrix, np.maximum(matrix.power(norm).sum(1), 1e-12) ** (-1 / norm))
 

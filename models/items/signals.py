@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from purveyor.models.items.catalogue import Floats, Rows, incidence, unit_rows
+from purveyor.models.items.catalogue import Floats, Rows, dense_product, incidence, unit_rows
 from purveyor.models.items.context import Context
 from purveyor.models.items.habits import BUYER_SIGNALS, HABIT_SIGNALS
 from purveyor.models.items.item_model import ItemModel
@@ -31,9 +31,9 @@ class Signals:
         self.entry = np.full(context.taste.shape, -1, np.int32)  # in `habits`
         self.entry[habits.buyer, habits.item] = np.arange(len(habits.item))
         self.lift = self._gres(buyers, vectors) if model.gres else np.zeros(context.taste.shape, np.float32)
-        self.ease = (context.taste @ model.neighbours).toarray()
-        self.namesakes = (context.taste @ model.namesakes).toarray()
-        self.peers = np.log1p(model.trends.among_peers(context.taste))
+        self.ease = dense_product(context.taste, model.neighbours)
+        self.namesakes = dense_product(context.taste, model.namesakes)
+        self.peers = np.log(1 + model.trends.among_peers(context.taste))  # log1p is ten times as slow
         if context.products:
             trees = [product.tree for product in context.products]
             categories = incidence([tree.branches() for tree in trees], catalogue.category_row)

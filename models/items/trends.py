@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from purveyor.models.items.catalogue import Floats
+from purveyor.models.items.catalogue import Floats, dense_product
 
 ORDERS = {"orders_days": 4, "orders_weeks": 21, "popularity": np.inf}  # half-lives in days
 ADOPTIONS = {"adoptions_days": 3, "adoptions_weeks": 12, "adoptions_months": 50}  # of a buyer's first order of an item
@@ -21,6 +21,6 @@ class Trends:
 
     def among_peers(self, taste: csr_array) -> Floats:
         """(buyers, width): what alike buyers have lately begun to order. The average item has 1."""
-        likeness = np.square((taste @ self.peer_tastes).T.toarray(order="C"))
+        likeness = np.square(dense_product(taste, self.peer_tastes).T, order="C")
         likeness *= taste.shape[1] / np.maximum(self.peer_adoptions.sum(0) @ likeness, 1e-9)
         return np.ascontiguousarray((self.peer_adoptions @ likeness).T)
