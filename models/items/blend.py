@@ -26,7 +26,7 @@ TEACHERS = 5
 
 
 def fit_ranker(model: ItemModel, demand: Demand, cases: Sequence[Case]) -> dict[str, Floats]:
-    """One ranker fits much of the noise in a few thousand cases. The one that is served learns what several agree on."""
+    """One ranker fits much of the noise in a few thousand cases. The served one learns what several agree on."""
     signals, allowed, wanted = _examples(model, demand, cases)
     agreed = torch.zeros_like(wanted)
     for _ in range(TEACHERS):
