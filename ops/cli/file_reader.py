@@ -16,6 +16,7 @@ from purveyor.ops import spreadsheet
 from purveyor.ops.cli import terminal
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.files import BadRow, FileSummary, Observer, read_tables
+from purveyor.schemas.files.reading import files_by_topic
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.tables import Tables
@@ -35,6 +36,9 @@ class FileReader(ExitStack):
     def tables(self, paths: Sequence[Path], topics: Sequence[Topic[Message]], keep: Sequence[str] = ()) -> Tables:
         with self.observed() as observer:
             return read_tables(self.on_disk(paths), topics, self.mappings(topics[0]), keep=keep, observer=observer)
+
+    def files(self, paths: Sequence[Path], topic: Topic[Message]) -> list[Path]:
+        return files_by_topic(self.on_disk(paths), [topic], Observer(note=_say)).get(topic, [])
 
     def mappings(self, first: Topic[Message]) -> dict[str, Mapping]:
         """By topic. The flags, and what the file says outside a section named after a topic, are the first topic's."""
@@ -73,7 +77,7 @@ class FileReader(ExitStack):
             self._save(["file", "row", "field", "reason", "content"])
         before = self.bad_rows
         with terminal.progress() as progress:
-            yield Observer(self._bad_row, self._file_read, progress)
+            yield Observer(self._bad_row, self._file_read, progress, _say)
         if count := self.bad_rows - before:
             where = f"They are in {self._bad_rows_file}." if self._save else "Save them with --bad-rows FILE."
             _say(f"Bad rows left out: {count:,}. {where}")

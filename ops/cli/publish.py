@@ -36,7 +36,7 @@ def publish(
     from purveyor.ops.cli import terminal
     from purveyor.ops.servers.discovery import connected
     from purveyor.schemas import topics
-    from purveyor.schemas.files.reading import files_by_topic, read_batches
+    from purveyor.schemas.files.reading import read_batches
 
     if not dry_run:
         from purveyor.streams import logs
@@ -44,7 +44,7 @@ def publish(
         logs.configure(settings.log_level)
         settings = connected(settings, redis=False)
     target = topics.find(settings.topic_named(topic), topics.INPUTS)
-    paths = files_by_topic(reader.on_disk(files), [target]).get(target)
+    paths = reader.files(files, target)
     if not paths:
         raise UserError(f"{files[0]} has no file for {target.name}.")
     whole = as_json or not terminal.out.is_terminal

@@ -25,6 +25,10 @@ class Ambiguous(ValueError):
     """A value with two readings. The text names the setting that decides."""
 
 
+def two_ways(number: str) -> Ambiguous:
+    return Ambiguous(f"{number!r} can be read two ways. Give the decimal mark: --decimal . or --decimal ,")
+
+
 @dataclass
 class Notation:
     """One file's ways. Messages on a topic do not `learn`, since one's reading must not depend on its batch."""
@@ -33,6 +37,7 @@ class Notation:
     learn: bool = True
     marks: set[str] = field(default_factory=set)  # the decimal marks and date orders that values have shown
     orders: set[str] = field(default_factory=set)
+    assumed: str | None = None  # a value like 1.250 that was taken for a fraction before any mark had shown
 
     def plain_numbers(self, cells: pl.Series) -> pl.Series | None:
         """The floats of a column that needs no closer look, as most do not."""
@@ -57,15 +62,15 @@ class Notation:
             numbers = first.fill_null(second)
             unsettled = (by_point != by_comma).fill_null(False) & (len(self.marks) != 1)
             if point and not self.marks:
-                unsettled &= distinct.str.contains(",", literal=True)
+                with_comma = distinct.str.contains(",", literal=True)
+                self.assumed = self.assumed or next(iter(distinct.filter(unsettled & ~with_comma)), None)
+                unsettled &= with_comma
         errors = {
             text: ValueError(f"{text[:60].lstrip(STRUCTURED)!r} is not a number")
             for text in distinct.filter(numbers.is_null())
         }
         for text in distinct.filter(unsettled):
-            errors[text] = Ambiguous(
-                f"{text!r} can be read two ways. Give the decimal mark: --decimal . or --decimal ,"
-            )
+            errors[text] = two_ways(text)
         return texts.replace_strict(distinct, numbers, default=None, return_dtype=pl.Float64), errors
 
     def study_dates(self, texts: list[str]) -> None:

@@ -15,7 +15,7 @@ from purveyor.schemas.files.assembly import Assembly
 from purveyor.schemas.files.conversion import Conversion, Converted
 from purveyor.schemas.files.fields import PARTS
 from purveyor.schemas.files.formats import sheets
-from purveyor.schemas.files.notation import Ambiguous, Notation
+from purveyor.schemas.files.notation import Ambiguous, Notation, two_ways
 from purveyor.schemas.files.report import BadRow, FileSummary, Observer
 from purveyor.schemas.files.sheets import Sheet, folded
 from purveyor.schemas.inputs import Message
@@ -44,19 +44,25 @@ def read_tables(
     by_topic = mapping if isinstance(mapping, dict) else {topics[0].name: mapping or Mapping()}
     notation = by_topic.get(topics[0].name, Mapping()).notation()
     result = {}
-    for topic, files in files_by_topic(paths, topics).items():
+    for topic, files in files_by_topic(paths, topics, observer).items():
         extra = keep if topic is topics[0] else ()
         batches = read_batches(files, topic, by_topic.get(topic.name, notation), keep=extra, observer=observer)
         result[topic.name] = pl.concat([batch.drop(FILE, ROW) for batch in batches], rechunk=True)
     return result
 
 
-def files_by_topic(paths: Sequence[Path], topics: Sequence[Topic[Message]]) -> dict[Topic[Message], list[Path]]:
-    """A file is the first topic's. A folder holds files named after topics, or else the first topic's alone."""
+def files_by_topic(
+    paths: Sequence[Path], topics: Sequence[Topic[Message]], observer: Observer
+) -> dict[Topic[Message], list[Path]]:
+    """A folder holds files named after topics, or else the first topic's alone.
+
+    A file is the first topic's, unless it is one of several and is named after another of them.
+    """
     found: dict[Topic[Message], list[Path]] = {}
     for path in paths:
         if not path.is_dir():
-            found.setdefault(topics[0], []).append(path)
+            topic = _topic_named(path) if len(paths) > 1 else None
+            found.setdefault(topic if topic and topic in topics else topics[0], []).append(path)
             continue
         files = sorted(file for file in path.iterdir() if _ENDINGS.search(file.name) and file.name[0] not in ".~")
         if not files:
@@ -64,7 +70,9 @@ def files_by_topic(paths: Sequence[Path], topics: Sequence[Topic[Message]]) -> d
         named = {file: topic for file in files if (topic := _topic_named(file))}
         unnamed = None if topics[0] in named.values() else topics[0]
         for file in files:
-            if (topic := named.get(file, unnamed)) is not None and topic in topics:
+            if (topic := named.get(file, unnamed)) is None:
+                observer.note(f"{file}: not read, as it is not named after a topic. To read it, name it in the command")
+            elif topic in topics:
                 found.setdefault(topic, []).append(file)
     return {topic: found[topic] for topic in topics if topic in found}
 
@@ -133,9 +141,14 @@ class _FileReader:
             for sheet in self._sheets(summary):
                 if not summary.sources and sheet.names:
                     self.conversion.check_columns(sheet)
+                given_out = notation.assumed
                 converted = self.conversion.convert(sheet, notation)
                 if _ambiguities(converted):
                     converted = self._settled(sheet, notation)
+                if notation.assumed and notation.marks == {","}:
+                    if given_out:
+                        raise UserError(f"later rows have decimal commas, so {two_ways(given_out)}")
+                    notation.assumed, converted = None, self._settled(sheet, notation)
                 self._account(converted, summary)
                 yield converted
         except UserError as error:

@@ -40,3 +40,4 @@ class Observer:
     bad_row: Callable[[BadRow], None] = _refuse
     file_read: Callable[[FileSummary], None] = lambda summary: None
     progress: Callable[[str, float], None] = lambda step, done: None
+    note: Callable[[str], None] = lambda text: None

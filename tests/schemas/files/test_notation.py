@@ -106,3 +106,14 @@ def test_the_value_that_settles_may_come_much_later(read, monkeypatch):
 def test_a_zone_applies_to_times_without_one(read):
     result = read("sku,national_inv,as_of\na,1,2026-07-01 12:00\nb,1,2026-07-01T12:00Z", timezone="Europe/Rome")
     assert result.column("as_of") == [datetime(2026, 7, 1, hour, tzinfo=UTC) for hour in (10, 12)]
+
+
+def test_a_decimal_comma_in_a_later_column_holds_for_the_earlier_ones(read):
+    (row,) = read('sku,national_inv,lead_time,sales_1_month\nA,1.250,"2,5",1.250\n').rows
+    assert (row["national_inv"], row["lead_time"], row["sales_1_month"]) == (1250, 2.5, 1250)
+
+
+def test_a_decimal_comma_after_rows_have_been_passed_on_stops_the_reading(read, monkeypatch):
+    monkeypatch.setattr(formats, "SHEET_CHARACTERS", 800)
+    with pytest.raises(UserError, match=r"later rows have decimal commas, so '1\.250'.*--decimal"):
+        read("sku,national_inv\na,1.250\n" + "a,7\n" * 400 + 'a,"2,5"\n')
