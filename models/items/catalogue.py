@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from purveyor.models.items.encoder import Nodes
-from purveyor.models.items.tree import NAME_LENGTH, Tree, label, words
+from purveyor.models.items.tree import NAME_LENGTH, Tree, stems
+from purveyor.models.text import label
 
 SPARE = 32  # columns after the known items, lent to each buyer for items that appeared since training
 TERMS = 5_000
@@ -36,7 +37,10 @@ class Catalogue:
         filed = {item: category for category, item in ingredients if item}
         ids = sorted({*items, *ordered, *filed})
         described = [items.get(item, (item, None)) for item in ids]
-        labels = [label(category) or filed.get(item, "") for item, (_, category) in zip(ids, described, strict=True)]
+        labels = [
+            label(category)[:NAME_LENGTH] or filed.get(item, "")
+            for item, (_, category) in zip(ids, described, strict=True)
+        ]
         uses = Counter(term for tree in trees for term in sorted(set(tree.terms())))
         return cls(
             ids,
@@ -89,18 +93,18 @@ class Catalogue:
 
     def name_matches(self, trees: Sequence[Tree]) -> csr_array:
         """(trees, width): the share of each item's name, rare words counting more, that the product's name holds."""
-        return incidence([words(tree.name) for tree in trees], self._word_row) @ self._word_shares
+        return incidence([stems(tree.name) for tree in trees], self._word_row) @ self._word_shares
 
     @cached_property
     def name_words(self) -> csr_array:
         """(width, words): TF-IDF of the items' names."""
-        found = incidence([words(name) for name in self.names] + [[]] * SPARE, self._word_row)
+        found = incidence([stems(name) for name in self.names] + [[]] * SPARE, self._word_row)
         found.data *= np.log(self.width / found.sum(0))[found.indices]
         return found
 
     @cached_property
     def _word_row(self) -> dict[str, int]:
-        return _numbered(sorted({word for name in self.names for word in words(name)}))
+        return _numbered(sorted({word for name in self.names for word in stems(name)}))
 
     @cached_property
     def _word_shares(self) -> csr_array:

@@ -37,7 +37,10 @@ def split(tables: Tables, settings: Settings, since: datetime | None = None) -> 
             f"and there are {len(past)} and {len(recent)}."
         )
     # A product's ingredients can tell of the orders that follow it, so a model must not learn from the later ones.
-    is_later = (pl.col("listed_at").dt.epoch("ms") >= at.filter(is_recent).min()).fill_null(False)
+    listed, buyer = pl.col("listed_at").dt.epoch("ms").fill_null(0), pl.col("buyer_id")
+    last = past.select(buyer, at=at.filter(~is_recent)).group_by("buyer_id").max()
+    is_fresh = listed > buyer.replace_strict(last["buyer_id"], last["at"], default=-1)
+    is_later = (listed >= at.filter(is_recent).min()) | (is_fresh & buyer.is_in(recent["buyer_id"].implode()))
     return (
         {**tables, topics.ORDERS.name: past, topics.PRODUCTS.name: products.filter(~is_later)},
         {topics.ORDERS.name: recent, topics.PRODUCTS.name: products.filter(is_later)},

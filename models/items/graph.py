@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import block_array, csr_array
 
 from purveyor.models.items.catalogue import Catalogue, Floats, unit_rows
-from purveyor.models.items.tree import words
+from purveyor.models.items.tree import stems
 
 TEXT_WIDTH, NODE_WIDTH = 32, 64
 ALPHA = 0.05  # the paper's threshold on similarity
@@ -56,7 +56,7 @@ def heterogeneous_graph(texts: Sequence[Floats], orders: csr_array, category_of:
 
 
 def doc2vec(texts: Sequence[str]) -> Floats:
-    documents = {text: words(text[:2000]) for text in texts}
+    documents = {text: stems(text[:2000]) for text in texts}
     tags = {text: tag for tag, text in enumerate(text for text in documents if documents[text])}
     vectors = np.zeros((len(tags) + 1, TEXT_WIDTH), np.float32)
     if tags:

@@ -11,7 +11,7 @@ from purveyor.models.items.history import TIMES
 from purveyor.models.items.plain_rule import POPULAR, times_ordered
 from purveyor.models.items.questions import Entry
 from purveyor.models.items.signals import SIGNALS, Signals
-from purveyor.models.items.tree import words
+from purveyor.models.items.tree import stems
 
 _REPEATS = [
     "",
@@ -79,8 +79,8 @@ def _product_reason(
     if value["fresh_category"][cell] and (category := catalogue.categories[catalogue.category_of[column]]):
         return f"The new {next(tree.name for tree in fresh if category in tree.branches())} needs {category}"
     if value["name_match"][cell] > 0.5:
-        named = set(words(catalogue.names[column]))
-        return f"Named in the new {max(fresh, key=lambda tree: len(named.intersection(words(tree.name)))).name}"
+        named = set(stems(catalogue.names[column]))
+        return f"Named in the new {max(fresh, key=lambda tree: len(named.intersection(stems(tree.name)))).name}"
     if fresh and (value["ridge"][cell] > 1 or value["gres_lift"][cell] > 1):
         return f"Used for products like the new {fresh[0].name}" if len(fresh) == 1 else "Suits the new products"
     return None

@@ -26,6 +26,7 @@ from purveyor.models.items.precedents import Precedents
 from purveyor.models.items.variant import Variant
 from purveyor.models.kinds import NotEnoughData, Progress, silent
 from purveyor.models.model_file import Card, ModelFile, Recipe
+from purveyor.models.recency import latest
 from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import Tables, table_of
@@ -136,7 +137,7 @@ class Training:
 
     def _linear(self, without: Holdout) -> ItemModel:
         catalogue, lessons, demand = self.catalogue, self.lessons, self._demand(without)
-        fresh, until = lessons.context.fresh, int(demand.at[-1])
+        fresh, until = lessons.context.fresh, int(latest(demand.at, 365 * DAY))
         taught = np.flatnonzero(lessons.plainest & ~self._held(without) & (np.diff(fresh.indptr) > 0))
         terms = fresh[taught] @ catalogue.term_matrix([product.tree for product in lessons.context.products])
         precedents = Precedents.of(catalogue, unit_rows(terms), lessons.ordered[taught])

@@ -1,11 +1,12 @@
 """A product as the paper's tree-shaped meta structure: its name, its categories, and the items under each."""
 
-import re
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, Literal
 
 from msgspec import Struct
+
+from purveyor.models.text import label, words
 
 Depth = Literal["name", "categories", "items"]
 NAME_LENGTH = 200  # characters kept of a name
@@ -19,7 +20,9 @@ class Tree(Struct, frozen=True, order=True, array_like=True, cache_hash=True):
     @classmethod
     def of(cls, product: Mapping[str, Any]) -> "Tree":
         listed = (product.get("ingredients") or ())[:INGREDIENTS]
-        pairs = {(label(ingredient["category"]), ingredient.get("item_id") or "") for ingredient in listed}
+        pairs = {
+            (label(ingredient["category"])[:NAME_LENGTH], ingredient.get("item_id") or "") for ingredient in listed
+        }
         return cls(product["name"][:NAME_LENGTH], tuple(sorted(pairs)))
 
     def cut(self, depth: Depth) -> "Tree":
@@ -37,15 +40,10 @@ class Tree(Struct, frozen=True, order=True, array_like=True, cache_hash=True):
 
     def terms(self) -> list[str]:
         """The name's words and pairs of words."""
-        named = words(self.name)
+        named = stems(self.name)
         return [*named, *map(" ".join, pairwise(named))]
 
 
-def label(category: str | None) -> str:
-    """Buyers and the catalogue spell a category in their own case."""
-    return (category or "").strip().casefold()[:NAME_LENGTH]
-
-
-def words(text: str) -> list[str]:
+def stems(text: str) -> list[str]:
     """Rough stems, so that `tomatoes` finds `tomato`."""
-    return [word.removesuffix("s")[:6] for word in re.findall(r"\w{2,}", text.casefold())]
+    return [word.removesuffix("s")[:6] for word in words(text) if len(word) > 1 or not word.isascii()]

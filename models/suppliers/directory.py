@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from purveyor.models.suppliers.query import TEXT_READ
-from purveyor.models.suppliers.terms import STEM, label, words
+from purveyor.models.suppliers.terms import STEM
+from purveyor.models.text import label, words
 from purveyor.schemas.inputs import Requirements, Supplier
 
 SEARCH_BUDGET = 50_000  # entries visited; the rarest words are looked up first

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from purveyor.models.suppliers.query import Query, event_query, lot_query
+from purveyor.models.recency import latest
+from purveyor.models.suppliers.query import Query, event_query, lot_ids, lot_query
 from purveyor.models.suppliers.sparse_rows import SparseRows
 from purveyor.schemas.inputs import Participation, ProcurementEvent
 from purveyor.schemas.settings.suppliers import SupplierSettings
@@ -22,6 +23,7 @@ STATUSES = {"invited": INVITED, "bid": BID, "awarded": AWARDED, "fulfilled": FUL
 INLINE = {"invited": INVITED, "participants": BID, "winners": AWARDED, "fulfilled": FULFILLED}
 IN_LOTS = ("participants", "winners")
 UNDATED_DAYS = 730  # events with no times are spread over this long, in row order
+_WHOLE = ""  # in place of a lot's id
 
 
 def _received(table: pl.DataFrame) -> pl.Expr:
@@ -31,7 +33,7 @@ def _received(table: pl.DataFrame) -> pl.Expr:
 def _listed(table: pl.DataFrame, field: str, lot: pl.Expr) -> pl.DataFrame:
     return table.select(
         "event_id",
-        lot.cast(pl.Int32).alias("lot"),
+        lot.cast(pl.String).alias("lot"),
         pl.col(field).alias("supplier_id"),
         pl.lit(INLINE[field], pl.Int8).alias("stage"),
         pl.lit(None, TIME).alias("at"),
@@ -40,24 +42,24 @@ def _listed(table: pl.DataFrame, field: str, lot: pl.Expr) -> pl.DataFrame:
 
 
 def outcomes(tables: Tables) -> pl.DataFrame:
-    """A row for each mention of a supplier: event_id, lot (its position), supplier_id, stage, at, received_at."""
+    """A row for each mention of a supplier: event_id, lot (see `lot_ids`), supplier_id, stage, at, received_at."""
     events, participations = table_of(EVENTS, tables), table_of(PARTICIPATIONS, tables)
     lots = (
         events.filter(pl.col("lots").list.len() > 0)
-        .select("event_id", "lots", _received(events), lot=pl.int_ranges(pl.col("lots").list.len()))
+        .select("event_id", "lots", _received(events), lot=pl.int_ranges(1, pl.col("lots").list.len() + 1))
         .explode("lots", "lot")
         .unnest("lots")
     )
     reported = participations.select(
         "event_id",
-        pl.lit(None, pl.Int32).alias("lot"),
+        pl.lit(None, pl.String).alias("lot"),
         "supplier_id",
         pl.col("status").replace_strict(STATUSES, return_dtype=pl.Int8).alias("stage"),
         "at",
         _received(participations),
     )
     inline = [_listed(events, field, pl.lit(None)) for field in INLINE]
-    in_lots = [_listed(lots, field, pl.col("lot")) for field in IN_LOTS]
+    in_lots = [_listed(lots, field, pl.coalesce("lot_id", pl.col("lot").cast(pl.String))) for field in IN_LOTS]
     return pl.concat([*inline, *in_lots, reported]).drop_nulls("supplier_id")
 
 
@@ -105,15 +107,15 @@ class History:
         queries, event_ids, lots = [], [], []
         for event in to_messages(EVENTS, events.drop(*INLINE)):
             whole = event_query(event)
-            known = [(n, lot) for n, lot in enumerate(event.lots or ()) if (event.event_id, n) in lots_known]
+            known = [(n, lot) for n, lot in lot_ids(event) if (event.event_id, n) in lots_known]
             queries += [whole, *(lot_query(event, whole, lot) for _, lot in known)]
             event_ids += [event.event_id] * (1 + len(known))
-            lots += [-1, *(n for n, _ in known)]
+            lots += [_WHOLE, *(n for n, _ in known)]
 
-        cases = pl.DataFrame({"event_id": event_ids, "lot": lots}, {"event_id": pl.String, "lot": pl.Int32})
+        cases = pl.DataFrame({"event_id": event_ids, "lot": lots}, {"event_id": pl.String, "lot": pl.String})
         suppliers = mentions.select(pl.col("supplier_id").unique().sort())
         cells = (
-            pl.concat([mentions.with_columns(lot=pl.lit(-1, pl.Int32)), mentions.drop_nulls("lot")])
+            pl.concat([mentions.with_columns(lot=pl.lit(_WHOLE)), mentions.drop_nulls("lot")])
             .join(cases.with_row_index("row"), on=["event_id", "lot"])
             .join(suppliers.with_row_index("column"), on="supplier_id")
             .group_by("row", "column")
@@ -125,16 +127,14 @@ class History:
         days = np.array([query.day for query in queries])
         if np.isnan(days).any():
             days = np.linspace(0, UNDATED_DAYS, len(days))
-        return cls(queries, event_ids, np.array(lots) >= 0, days, suppliers.to_series().to_list(), stages)
+        return cls(queries, event_ids, np.array(lots) != _WHOLE, days, suppliers.to_series().to_list(), stages)
 
     def __len__(self) -> int:
         return len(self.queries)
 
     @property
     def last_day(self) -> float:
-        """Stray dates far beyond the rest are passed over, or one mistyped year would make all else ancient."""
-        late, middle = self.days[max(len(self) - 3 - len(self) // 200, 0)], self.days[len(self) // 2]
-        return float(self.days[self.days <= late + max(late - middle, 365)][-1])
+        return float(latest(self.days, 365))
 
     @property
     def ages(self) -> NDArray[np.float64]:

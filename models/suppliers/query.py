@@ -41,6 +41,11 @@ def event_query(event: ProcurementEvent) -> Query:
     )
 
 
+def lot_ids(event: ProcurementEvent) -> list[tuple[str, Lot]]:
+    """Each lot with its id, or else with its position from 1."""
+    return [(lot.lot_id or str(number), lot) for number, lot in enumerate(event.lots or (), 1)]
+
+
 def lot_query(event: ProcurementEvent, whole: Query, lot: Lot) -> Query:
     """What the lot leaves out is taken from `whole`, the event's query."""
     return replace(

@@ -9,7 +9,7 @@ import numpy as np
 from purveyor.models.suppliers.activity import MostActive
 from purveyor.models.suppliers.directory import Directory
 from purveyor.models.suppliers.eligibility import Eligibility
-from purveyor.models.suppliers.query import TEXT_READ, Query, event_query, lot_query
+from purveyor.models.suppliers.query import TEXT_READ, Query, event_query, lot_ids, lot_query
 from purveyor.models.suppliers.scorer import Scorer
 from purveyor.models.suppliers.selection import Candidate, select
 from purveyor.schemas import limits
@@ -67,9 +67,7 @@ class Shortlister:
             answer = {"id": answer_id, "model_version": self._version, "basis": self.basis, "event_id": event.event_id}
             answers.append(answer | next(lists))
             if event.lots:
-                lots = [
-                    {"lot_id": lot.lot_id or str(number), **next(lists)} for number, lot in enumerate(event.lots, 1)
-                ]
+                lots = [{"lot_id": lot_id, **next(lists)} for lot_id, _ in lot_ids(event)]
                 answers[-1]["lots"] = _within_a_message(lots, event.k or DEFAULT_K)
         return answers
 

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from purveyor.models.items import evaluation, training
 from purveyor.models.kinds import NotEnoughData
 from purveyor.ops.cli.main import app
+from purveyor.schemas.topics import ORDERS, PRODUCTS
 from tests.models.items import planted
 
 
@@ -50,3 +51,12 @@ def test_the_command_reports_baselines_blends_and_ablations(tmp_path, monkeypatc
     assert len(ndcg) == 10
     assert list(ndcg["Blend"]) == ["5", "10", "20", "50"]
     assert ndcg["Blend"]["10"] > ndcg["Popularity"]["10"]
+
+
+def test_a_product_that_a_recent_order_is_the_first_to_follow_is_not_learned_from():
+    messages = planted.messages()
+    messages[ORDERS].append(planted.order("late", "tuna"))
+    messages[PRODUCTS] += [planted.product(buyer, "poke", planted.START) for buyer in ("late", "never")]
+    past, recent = evaluation.split(planted.as_tables(messages), planted.settings())
+    buyers = [part["products"].filter(name="poke")["buyer_id"].to_list() for part in (past, recent)]
+    assert buyers == [["never"], ["late"]]

@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 from purveyor.models.items import graph, gres, linear, scoring, training
+from purveyor.models.items.item_model import ItemModel
 from purveyor.models.kinds import NotEnoughData
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
@@ -54,3 +55,10 @@ def test_too_few_orders_are_refused():
 def test_an_encoder_that_will_not_load_names_its_setting(tmp_path):
     with pytest.raises(UserError, match=r"items\.encoder"):
         training.train(planted.tables(), Settings(items={"encoder": str(tmp_path)}))
+
+
+def test_one_mistyped_year_does_not_end_every_trend():
+    messages = planted.messages()
+    messages[ORDERS].append(order("italian-0", "tomato", at=LATER.replace(year=2062)))
+    model = ItemModel.from_tensors(training.train(planted.as_tables(messages), planted.settings()).tensors)
+    assert model.trends.until == ItemModel.from_tensors(planted.model().tensors).trends.until

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from purveyor.models.suppliers.history import AWARDED, BID, FULFILLED, INVITED, History, outcomes, suppliers_in
-from purveyor.models.suppliers.terms import text_terms, words
+from purveyor.models.suppliers.terms import text_terms
+from purveyor.models.text import words
 from purveyor.schemas.inputs import ProcurementEvent
 from tests.models.suppliers.planted import START, events, new, tables
 
@@ -69,3 +70,10 @@ def test_words_in_any_script(text, expected):
 
 def test_forms_of_a_word_share_a_term():
     assert text_terms("перевозка") & text_terms("Перевозки")
+
+
+def test_a_lot_is_known_by_its_id_when_its_event_is_sent_again():
+    bids = [{"lot_id": "A", "participants": ["x"]}, {"lot_id": "B", "participants": ["y"]}]
+    sent = [new("roads", event_id="a", lots=bids), new("roads", event_id="a", lots=[{"lot_id": "B", "winners": ["z"]}])]
+    whole, lot = stages(History.of(tables(sent)))
+    assert (whole, lot) == ({"x": BID, "y": BID, "z": AWARDED}, {"y": BID, "z": AWARDED})
