@@ -1,7 +1,7 @@
 """The messages that Purveyor publishes. The jobs build plain dicts for speed; tests hold them to these models."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -59,6 +59,10 @@ class ItemRecommendation(Answer):
     """The likely contents of the next order, repeats included."""
 
 
+Severity = Literal["low", "medium", "high", "critical"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+
+
 class BackorderAlert(Answer):
     """An item at a location became likely to go on backorder, or stopped being so."""
 
@@ -66,7 +70,7 @@ class BackorderAlert(Answer):
     location: str | None
     status: Literal["firing", "resolved"]
     probability: float
-    severity: Literal["low", "medium", "high", "critical"]
+    severity: Severity
     as_of: datetime
     reasons: list[str]
     days_of_cover: float | None = None

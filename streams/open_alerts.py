@@ -10,10 +10,11 @@ import msgspec
 import polars as pl
 from redis.asyncio import Redis
 
+from purveyor.schemas import outputs
 from purveyor.schemas.settings import Settings
 from purveyor.streams.alert_state import open_alerts_key
 
-SEVERITIES = ("critical", "high", "medium", "low")
+SEVERITIES = outputs.SEVERITIES[::-1]  # the worst first
 Order = Literal["severity", "risk", "cover", "shortfall", "newest"]
 Shown = Literal["active", "snoozed", "all"]
 

@@ -37,6 +37,17 @@ def plan(settings: Settings, recipe: Recipe = "default") -> Plan:
     return Plan(recipe=recipe, hidden=hidden, rounds=federation.rounds or rounds, aggregation=federation.aggregation)
 
 
+def _check_enough(histograms: Floats) -> None:
+    """Of [parties, outcomes, NAMES, GRID] counts, as they were sent."""
+    negatives, positives = histograms[:, :, AT["national_inv"]].sum(axis=(0, 2))
+    if min(negatives, positives) < FEWEST:
+        raise NotEnoughData(
+            f"Training needs {FEWEST} snapshots that went on backorder and {FEWEST} that did not, besides those"
+            f" held out; there are {positives:.0f} and {negatives:.0f}. Give went_on_backorder, backorder-outcomes,"
+            " or several weeks of each item's snapshots with as_of."
+        )
+
+
 @dataclass
 class Coordinator:
     """Its fields are all of its state, so that a run can be saved and resumed."""
@@ -69,6 +80,7 @@ class Coordinator:
         values = np.stack([updates[name].values for name in names])
         rows = np.array([updates[name].rows for name in names], np.float64)
         if self.task.stage == "survey":
+            _check_enough(values)
             self._begin(aggregation.pool(values))
         elif self.task.stage == "validate":
             self.private |= {"counts": aggregation.pool(values), "rows": rows}
@@ -109,12 +121,6 @@ class Coordinator:
     def _begin(self, histograms: validation.Counts) -> None:
         """Set the encoding and the first weights from [outcomes, NAMES, GRID] counts."""
         negatives, positives = totals = histograms[:, AT["national_inv"]].sum(axis=1)
-        if totals.min() < FEWEST:
-            raise NotEnoughData(
-                f"Training needs {FEWEST} snapshots that went on backorder and {FEWEST} that did not, besides those"
-                f" held out; there are {positives:.0f} and {negatives:.0f}. Give went_on_backorder, backorder-outcomes,"
-                " or several weeks of each item's snapshots with as_of."
-            )
         # Each outcome gets half of the say, so that knots are dense where backorders are.
         shares = (histograms / totals[:, None, None]).mean(axis=0).astype(np.float32)
         encoding = paper.min_max(shares) if self.plan.recipe == "paper" else Encoding.from_shares(shares)

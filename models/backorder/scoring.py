@@ -1,6 +1,7 @@
 """Backorder risk for a batch of snapshots. The stream, `score` and `evaluate` all come through `Scorer`."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from purveyor.models.backorder.network import Network, sigmoid
 from purveyor.models.backorder.snapshots import COLUMNS, Floats, cover_rule, days_of_cover, matrix, shortfall
 from purveyor.models.model_file import ModelFile
 from purveyor.schemas import topics
+from purveyor.schemas.outputs import SEVERITIES
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.settings.backorder import BackorderSettings
 from purveyor.schemas.tables import Tables, table_of
@@ -17,7 +19,6 @@ from purveyor.schemas.tables import Tables, table_of
 __all__ = ["COLUMNS", "Scorer", "matrix", "score"]
 
 RULE = "days-of-cover"
-SEVERITIES = ("low", "medium", "high", "critical")
 _MODEL_STEPS = (0.1, 0.3, 0.5)  # the probabilities at which medium, high and critical begin
 _RULE_STEPS = (0.5, 0.75, 1.0)  # supply for the whole lead time, for a third of it, and none
 _SLICE = 20_000  # rows
@@ -48,20 +49,19 @@ class Scorer:
         """For each row its severity, reasons, days_of_cover and shortfall. Only rows at the threshold have reasons."""
         covers = days_of_cover(x)
         firing = np.flatnonzero(probabilities >= self.threshold)
+        steps = np.array(_MODEL_STEPS if self._network else _RULE_STEPS, np.float32).searchsorted(
+            probabilities, "right"
+        )
         explained: list[dict[str, Any]] = [
-            {"severity": "low", "reasons": [], "days_of_cover": cover, "shortfall": short}
-            for cover, short in zip(_rounded(covers), _rounded(shortfall(x)), strict=True)
+            {"severity": SEVERITIES[step], "reasons": [], "days_of_cover": cover, "shortfall": short}
+            for step, cover, short in zip(steps.tolist(), _rounded(covers), _rounded(shortfall(x)), strict=True)
         ]
         if not firing.size:
             return explained
-        steps = np.searchsorted(
-            np.array(_MODEL_STEPS if self._network else _RULE_STEPS, np.float32), probabilities[firing], "right"
-        )
         facts = reasons.strongest(self._network, x[firing]) if self._network else None
         rows = np.column_stack([x[firing], covers[firing]]).tolist()
-        for place, (index, step, values) in enumerate(zip(firing.tolist(), steps.tolist(), rows, strict=True)):
+        for place, (index, values) in enumerate(zip(firing.tolist(), rows, strict=True)):
             row = {name: value for name, value in zip((*COLUMNS, "cover"), values, strict=True) if value == value}
-            explained[index]["severity"] = SEVERITIES[step]
             explained[index]["reasons"] = [fact.say(row) for fact in facts[place]] if facts else reasons.of_rule(row)
         return explained
 
@@ -71,7 +71,8 @@ def _rounded(values: np.ndarray[Any, Any]) -> list[float | None]:
 
 
 def score(model: ModelFile | None, tables: Tables, settings: Settings) -> Iterator[dict[str, Any]]:
-    scorer = Scorer(model, settings.backorder)
+    """An undated row is as of now, as it would be if it were published."""
+    scorer, now = Scorer(model, settings.backorder), datetime.now(UTC)
     for table in table_of(topics.SNAPSHOTS, tables).iter_slices(_SLICE):
         x = matrix(table)
         probabilities = scorer.probabilities(x)
@@ -81,13 +82,13 @@ def score(model: ModelFile | None, tables: Tables, settings: Settings) -> Iterat
         ):
             status = "firing" if probability >= scorer.threshold else "resolved"
             yield {
-                "id": topics.message_id(sku, location, as_of and as_of.isoformat(), status),
+                "id": topics.message_id(sku, location, as_of.isoformat() if as_of else probability, status),
                 "model_version": scorer.version,
                 "basis": scorer.basis,
                 "sku": sku,
                 "location": location,
                 "status": status,
                 "probability": probability,
-                "as_of": as_of,
+                "as_of": as_of or now,
                 **explained,
             }

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from purveyor.models.backorder.snapshots import Floats
 
@@ -18,16 +19,12 @@ def count(logits: Floats, y: NDArray[np.bool_]) -> Floats:
     return np.bincount(bins + y * len(BINS), minlength=2 * len(BINS)).reshape(2, -1).astype(np.float32)
 
 
-def _probability(logits: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.exp(-np.logaddexp(0, -logits))
-
-
 def calibration(counts: Counts) -> NDArray[np.float64]:
     """Platt scaling: the slope and intercept that fit the outcomes best."""
     design, start = np.stack([BINS, np.ones_like(BINS)], axis=1), np.array([1.0, 0.0])
     line, rows = start.copy(), counts.sum(axis=0)
     for _ in range(200):
-        p = _probability(design @ line)
+        p = expit(design @ line)
         slope = design.T @ (rows * p - counts[1]) + _PRIOR @ (line - start)
         step = np.linalg.solve(design.T * (rows * p * (1 - p)) @ design + _PRIOR, slope)
         line -= step / max(1, np.abs(design @ step).max())  # Newton's step, moving no bin by more than 1
@@ -40,7 +37,7 @@ def threshold(counts: Counts, line: NDArray[np.float64]) -> float:
     above, wanted = np.cumsum(rows), ALERT_SHARE * rows.sum()
     edge = np.searchsorted(above, wanted)
     logit = BINS[::-1][edge] + STEP * ((above[edge] - wanted) / rows[edge] - 0.5)
-    return float(_probability(line[0] * logit + line[1]))
+    return float(expit(line[0] * logit + line[1]))
 
 
 def figures(counts: Counts, line: NDArray[np.float64]) -> dict[str, float]:
@@ -49,7 +46,7 @@ def figures(counts: Counts, line: NDArray[np.float64]) -> dict[str, float]:
     if not negatives.sum() or not positives.sum():
         return {}
     found, seen = np.cumsum(positives), np.cumsum(positives + negatives)
-    rate, p = found[-1] / seen[-1], _probability(line[0] * BINS[::-1] + line[1])
+    rate, p = found[-1] / seen[-1], expit(line[0] * BINS[::-1] + line[1])
     return {
         "pr_auc": float(positives @ (found / np.maximum(seen, 1e-9)) / found[-1]),
         "roc_auc": float(negatives @ (found - positives / 2) / found[-1] / negatives.sum()),

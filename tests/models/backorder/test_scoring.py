@@ -111,3 +111,9 @@ def test_an_empty_batch():
 def test_serving_imports_nothing_heavy():
     code = "import sys, purveyor.models.backorder.scoring; print({'torch', 'pandas', 'sklearn'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_row_under_a_high_threshold_still_has_the_severity_of_its_probability():
+    scorer = Scorer(trained(), BackorderSettings(threshold=0.9))
+    explained = scorer.explain(matrix(planted()[0][:2]), np.array([0.8, 0.05], np.float32))
+    assert [(row["severity"], row["reasons"]) for row in explained] == [("critical", []), ("low", [])]

@@ -114,3 +114,8 @@ def test_figures_from_counts_match_those_from_rows():
     assert figures["roc_auc"] == pytest.approx(roc_auc_score(Y, TRUE_RISK), abs=0.002)
     threshold = validation.threshold(counts, np.array([1.25, 1]))
     assert np.mean(threshold <= TRUE_RISK) == pytest.approx(0.01, abs=0.001)
+
+
+def test_a_tiny_party_does_not_keep_a_large_one_from_training():
+    tiny = pl.concat([NEW.filter("went_on_backorder")[:2], NEW.filter(~pl.col("went_on_backorder"))[:60]])
+    assert share_of_best(simulate({"large": ROWS, "tiny": tiny}, quick())) > 0.8
