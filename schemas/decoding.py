@@ -51,8 +51,10 @@ def decode_key(topic: Topic[M], key: bytes | None, mapping: Mapping | None = Non
     """What a deletion deletes. Its key is the topic's usual one, or an object of columns, as Debezium writes."""
     key = key or b""
     fields: dict[str, Any] = {}
-    with suppress(ValueError):
+    columns = None
+    with suppress(ValueError):  # a plain id can begin with a brace too
         columns = envelopes.unwrap(key) if key[:1] in b"{\0" else None
+    with suppress(ValueError):
         if isinstance(columns, dict):
             sources = mapping.columns if mapping else {}
             folded = {name.casefold(): value for name, value in columns.items()}

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from time import time
 from typing import Any, Self
 from zlib import crc32
@@ -68,11 +69,14 @@ class Publisher:
         if producer is not None:
             await close(producer)
 
-    async def send(self, topic: str, records: Sequence[Outgoing], *, timestamp: int | None = None) -> None:
+    async def send(
+        self, topic: str, records: Sequence[Outgoing], *, timestamp: int | None = None, partition: int | None = None
+    ) -> None:
         """Send to a topic, by its name in Kafka, keeping the order of each key. One call at a time."""
         if records:
             stamp = int(time() * 1000) if timestamp is None else timestamp
-            await persist(f"publishing to {topic}", lambda: self._try(topic, records, stamp), patience=self._patience)
+            attempt = partial(self._try, topic, records, stamp, partition)
+            await persist(f"publishing to {topic}", attempt, patience=self._patience)
 
     async def connect(self) -> AIOKafkaProducer:
         if self._producer is None:
@@ -81,10 +85,10 @@ class Publisher:
             self._producer = producer
         return self._producer
 
-    async def _try(self, topic: str, records: Sequence[Outgoing], timestamp: int) -> None:
+    async def _try(self, topic: str, records: Sequence[Outgoing], timestamp: int, only: int | None) -> None:
         try:
             async with asyncio.timeout(_TIMEOUT + len(records) / 1000):
-                await self._deliver(await self.connect(), topic, records, timestamp)
+                await self._deliver(await self.connect(), topic, records, timestamp, only)
         except Exception as error:
             # After a failed batch, aiokafka's sequence numbers have a gap and the producer never recovers.
             await self.__aexit__()
@@ -93,12 +97,14 @@ class Publisher:
             raise
 
     @staticmethod
-    async def _deliver(producer: AIOKafkaProducer, topic: str, records: Sequence[Outgoing], timestamp: int) -> None:
+    async def _deliver(
+        producer: AIOKafkaProducer, topic: str, records: Sequence[Outgoing], timestamp: int, only: int | None
+    ) -> None:
         count = len(await producer.partitions_for(topic))
         batches: dict[int, list[Any]] = defaultdict(lambda: [producer.create_batch()])
         for key, value, headers in records:
             # CRC-32 is how librdkafka spreads keys, and is fifty times as quick as aiokafka's murmur2.
-            own = batches[crc32(key or value or b"") % count]
+            own = batches[crc32(key or value or b"") % count if only is None else only]
             while own[-1].append(key=key, value=value, timestamp=timestamp, headers=headers) is None:
                 own.append(producer.create_batch())
         receipts = []

@@ -4,8 +4,11 @@ import asyncio
 from base64 import b64decode
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -13,11 +16,15 @@ from purveyor.schemas import topics
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.outputs import DeadLetter
 from purveyor.schemas.settings import Settings
+from purveyor.streams.archive.archiver import decoded
+from purveyor.streams.archive.forgotten import Forgotten
+from purveyor.streams.batch import Batch
 from purveyor.streams.dead_letters import NOT_COPIED
 from purveyor.streams.kafka import Cluster
 from purveyor.streams.letters import Replayed, all_letters
 from purveyor.streams.publisher import Outgoing, Oversize, Publisher
 from purveyor.streams.reader import reading
+from purveyor.streams.store import Store
 
 _PATIENCE = 15  # seconds
 
@@ -39,7 +46,7 @@ async def replay(
 ) -> Outcome:
     """Replay these letters, or all that are waiting, perhaps of one topic (by its name in Kafka)."""
     try:
-        with FileLock(Path(settings.data).expanduser() / "replay.lock", blocking=False):
+        with FileLock(Path(settings.data) / "replay.lock", blocking=False):
             async with Publisher(Cluster.of(settings), patience=_PATIENCE) as publisher:
                 return await _Replayer(settings, publisher).run(ids, topic, again)
     except Timeout:
@@ -51,6 +58,7 @@ class _Replayer:
         self._settings, self._publisher, self._cluster = settings, publisher, Cluster.of(settings)
         self._inputs = {settings.topic(topic.name): topic for topic in topics.INPUTS}
         self._newest: dict[str, _Newest] = {}
+        self._forgotten = cache(partial(Forgotten.read, Store(settings)))
         self._outcome = Outcome()
 
     async def run(self, ids: Collection[str] | None, topic: str | None, again: bool) -> Outcome:
@@ -100,7 +108,18 @@ class _Replayer:
                 raise _Skip("its content is not Base64") from None
         if self._inputs[letter.topic].compacted and message[0] and await self._superseded(letter, message[0]):
             raise _Skip("a later message has its key, and would be overwritten")
+        if await asyncio.to_thread(self._is_forgotten, letter, message):
+            raise _Skip("it is about someone who has been forgotten since")
         return message
+
+    def _is_forgotten(self, letter: DeadLetter, message: Outgoing) -> bool:
+        topic = self._inputs[letter.topic]
+        if not (forgotten := self._forgotten(topic)):
+            return False
+        fields = dict(zip(("key", "value", "headers"), message, strict=True))
+        record: Any = SimpleNamespace(offset=letter.offset, timestamp=round(letter.at.timestamp() * 1000), **fields)
+        batch = Batch(topic, [record], [letter.partition], self._settings.mappings.get(topic.name))
+        return any(len(forgotten.scrub(topic, rows)) < len(rows) for rows in decoded(batch))
 
     async def _at_its_offset(self, letter: DeadLetter) -> Outgoing:
         async with reading(self._cluster, letter.topic) as reader:

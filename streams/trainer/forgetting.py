@@ -56,7 +56,9 @@ async def forget(settings: Settings, redis: Redis, role: Role, identifier: str) 
                 keys = table_of(topic, found).to_dicts() if len(topic.key) > 1 else [{topic.key[0]: identifier}]
                 headers = [(HISTORY_HEADER, b"1"), (FORGOTTEN_HEADER, b"1")]
                 tombstones = [(topic.key_of(key).encode(), None, headers) for key in keys]
-                await publisher.send(settings.topic(topic.name), tombstones)
+                # Producers spread keys in different ways, and compaction removes an entry only in its own partition.
+                for partition in await _ends(settings, topic):
+                    await publisher.send(settings.topic(topic.name), tombstones, partition=partition)
 
     ids = table_of(topics.EVENTS, found)["event_id"].to_list() if role == "purchaser" else [identifier]
     ends = {topic.name: await _ends(settings, topic) for topic in inputs}

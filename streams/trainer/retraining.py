@@ -57,7 +57,9 @@ class Retraining:
         digest = self._digest()
         try:
             if self.forgetting and self.serving and self.serving[0].received_until and not self.task.by_hand:
-                return self._unlearn(self.serving[0], self.serving[0].received_until)
+                with suppress(NotEnoughData):
+                    return self._unlearn(self.serving[0], self.serving[0].received_until)
+                self.serving = None  # too little of its data is left for it to be remade, or to be a rival
             if digest == self.task.digest and not (self.task.by_hand or self.forgetting):
                 return Result(outcome="unchanged", reason="there is nothing new to learn from", digest=digest), None
             result, model = self._compete()

@@ -4,7 +4,9 @@ from base64 import b64encode
 import pytest
 
 from purveyor.schemas import limits
+from purveyor.schemas.decoding import decode_key
 from purveyor.schemas.envelopes import unwrap
+from purveyor.schemas.topics import SUPPLIERS
 
 ROW = {"sku": "007", "national_inv": 4}
 EVENT = {"specversion": "1.0", "id": "1", "source": "erp", "type": "stock"}
@@ -82,3 +84,7 @@ def test_refusals(reason, value):
 
 def test_nesting_up_to_the_limit():
     assert unwrap(b'{"b": [], "a":' + nested(limits.NESTING - 1) + b"}")["b"] == []
+
+
+def test_an_id_in_braces_can_be_deleted():
+    assert decode_key(SUPPLIERS, b"{3F2504E0-4F89}") == {"supplier_id": "{3F2504E0-4F89}"}

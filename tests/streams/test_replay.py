@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from purveyor.schemas import topics
+from purveyor.streams import cache
 from purveyor.streams.batch import Batch
 from purveyor.streams.dead_letters import NOT_COPIED, bury
 from purveyor.streams.kafka import Cluster, ensure_topics
@@ -12,6 +13,7 @@ from purveyor.streams.letters import RecentLetters, all_letters
 from purveyor.streams.publisher import Publisher
 from purveyor.streams.reader import reading
 from purveyor.streams.replay import replay
+from purveyor.streams.trainer.forgetting import forget
 from tests.running import purveyor, send
 
 
@@ -79,3 +81,12 @@ async def test_the_commands(settings):
     assert "--all" in purveyor("dead-letters", "replay", check=False).stderr
     assert purveyor("dead-letters", "replay", letter.id).stderr == "Replayed 1.\n"
     assert purveyor("dead-letters", "list").stdout == ""
+
+
+async def test_a_letter_of_someone_who_was_forgotten_is_not_replayed(settings):
+    orders = ({"buyer_id": buyer, "lines": [{"item_id": "milk"}]} for buyer in ("leaver", "stayer"))
+    leaver, _ = [await buried(settings, topics.ORDERS, order) for order in orders]
+    async with cache.connect(settings) as redis:
+        await forget(settings, redis, "buyer", "leaver")
+    outcome = await replay(settings)
+    assert outcome.replayed == 1 and list(outcome.skipped) == [leaver.id]

@@ -51,8 +51,8 @@ async def test_a_buyer_goes_from_everywhere_and_can_start_anew(settings):
     assert await forgotten(settings, "buyer", "leaver") == {"orders": 1, "products": 1, "buyers": 1}
     assert "leaver" not in on_disk(settings) and "stayer" in on_disk(settings)
     async with reading(Cluster.of(settings), settings.topic(topics.PRODUCTS.name)) as reader:
-        tombstones = [one.key async for _, records in reader.catch_up() for one in records if one.value is None]
-    assert tombstones == [b"leaver/a%2Fb"]
+        tombstones = [(at, one.key) async for at, records in reader.catch_up() for one in records if one.value is None]
+    assert sorted(tombstones) == [(partition, b"leaver/a%2Fb") for partition in range(settings.partitions)]
     assert set((await recalled(settings, topics.ORDERS))["buyer_id"]) == {"stayer"}
 
     send(settings, topics.ORDERS, [{"buyer_id": "leaver", "lines": [{"item_id": "tea"}]}])

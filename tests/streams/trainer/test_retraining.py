@@ -13,6 +13,7 @@ from purveyor.schemas import topics
 from purveyor.schemas.outputs import ModelRelease
 from purveyor.streams.archive.forgotten import Note, hashed
 from purveyor.streams.shelf import Entry, Releases, Shelf
+from purveyor.streams.store import Store
 from purveyor.streams.trainer.retraining import Retraining
 from purveyor.streams.trainer.tasks import Retrain
 from tests.models.items import planted
@@ -131,3 +132,15 @@ def test_an_items_model_is_released_and_then_made_again_without_a_forgotten_buye
     result, again = Retraining(log.settings, task, silent).run()
     assert result.outcome == "released"
     assert [leaver.encode() in each.to_bytes() for each in (model, again)] == [True, False]
+
+
+def test_training_goes_on_after_a_forget_has_taken_all_of_the_serving_models_data(tmp_path):
+    company = Company(tmp_path, "suppliers")
+    company.publish(gone := company.part(0, 0.5))
+    assert company.run().outcome == "released"
+    note = Note(role="purchaser", at=datetime.now(UTC), ids=set(map(hashed, gone["event_id"])), ends={})
+    Store(company.log.settings).write(f"forgotten/purchaser/{note.name}", note.model_dump_json().encode())
+    company.task.forgotten = 1
+    assert company.run().outcome == "waiting"
+    company.publish(company.part(0.5, 1))
+    assert company.run().outcome == "released" and company.model.card.rows <= len(company.rows) - len(gone)
