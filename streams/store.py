@@ -1,13 +1,26 @@
 """The store: a folder or any fsspec URL that holds the archive and the model files."""
 
+import errno
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from secrets import token_hex
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from purveyor.schemas.settings import Settings
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    """A remote store's client has errors of its own, such as botocore's when there is no connection."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        raise OSError(errno.EIO, f"the store failed with {type(error).__name__}") from error
 
 
 class Store:
@@ -21,10 +34,16 @@ class Store:
         """The path as `files` knows it."""
         return f"{self._root}/{path}"
 
+    @_as_os_errors()
     def read(self, path: str) -> bytes:
         content: bytes = self.files.cat_file(self.locate(path))
         return content
 
+    @_as_os_errors()
+    def size(self, path: str) -> int:
+        return int(self.files.size(self.locate(path)))
+
+    @_as_os_errors()
     def write(self, path: str, content: bytes) -> None:
         """Write all of it or nothing, durably."""
         target = self.locate(path)
@@ -49,6 +68,7 @@ class Store:
         finally:
             os.close(entry)
 
+    @_as_os_errors()
     def names(self, folder: str) -> list[str]:
         """The names in a folder, sorted."""
         try:
@@ -57,6 +77,7 @@ class Store:
             return []
         return sorted(name for name in names if not name.startswith("."))
 
+    @_as_os_errors()
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
             self.files.rm_file(self.locate(path))

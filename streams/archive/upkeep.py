@@ -39,7 +39,7 @@ def _groups(archive: Archive, files: list[File]) -> Iterator[list[File]]:
     rows = size = 0
     for file in files:
         try:
-            own_size = archive.store.files.size(archive.store.locate(file.path))
+            own_size = archive.store.size(file.path)
         except FileNotFoundError:
             continue
         if rows + file.rows > _FULL_ROWS or size + own_size > _FULL_BYTES:
