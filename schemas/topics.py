@@ -23,8 +23,12 @@ class Topic(Generic[M]):
     message: type[M]
     key: tuple[str, ...]
     time: str | None = None  # the field that takes the Kafka record's time when it is missing
-    outcomes: tuple[str, ...] = ()  # a message with any of these filled in is history
+    outcomes: tuple[str, ...] = ()  # a message with any of these filled in, or with a lot that has, is history
     compacted: bool = False
+
+    def carries_outcome(self, message: object) -> bool:
+        parts = message, *(getattr(message, "lots", None) or ())
+        return any(getattr(part, name, None) not in (None, []) for part in parts for name in self.outcomes)
 
     def key_of(self, message: Mapping[str, Any]) -> str:
         """The record key. In a key of two parts, a part's own `%` and `/` are percent-encoded."""

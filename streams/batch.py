@@ -81,7 +81,7 @@ class Batch:
                 dated = topic.time is not None and getattr(message, topic.time) is not None
                 if topic.time and not dated:
                     setattr(message, topic.time, time_of(record))
-                history = is_history(record) or any(getattr(message, name) not in (None, []) for name in topic.outcomes)
+                history = is_history(record) or topic.carries_outcome(message)
                 key = {name: getattr(message, name) for name in topic.key}
                 received.append(Received(position, record, message, key, dated, history))
         return received
