@@ -67,7 +67,7 @@ def _run(folder: Path, address: str, names: list[str], conduct: str) -> ModelFil
             start(conduct if name == names[0] else "1", name, "join", f"{folder}/{name}.parquet")
         if start("1", "coordinator", "coordinate").wait(600):
             raise SystemExit((folder / "coordinator.log").read_text())
-    return ModelFile.from_bytes((folder / "coordinator.safetensors").read_bytes(), "The coordinator's model")
+    return ModelFile.read(folder / "coordinator.safetensors")
 
 
 def _purveyor(conduct: str) -> None:

@@ -88,10 +88,7 @@ def accuracy(names: list[str], paper: bool) -> None:
 def throughput(model_path: Path | None) -> None:
     """The year's orders again, a year later, waiting as a backlog. So each buyer has a history in the model too."""
     tables = history("retail")
-    if model_path:
-        model = ModelFile.from_bytes(model_path.read_bytes(), str(model_path))
-    else:
-        model = KINDS["items"].training.train(tables, Settings())
+    model = ModelFile.read(model_path, "items") if model_path else KINDS["items"].training.train(tables, Settings())
     orders = tables[ORDERS.name].with_columns(pl.col("ordered_at") + timedelta(days=365)).to_dicts()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))

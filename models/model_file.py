@@ -4,6 +4,7 @@ import json
 import zlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from secrets import token_hex
 from typing import Any, Literal, Self
 
@@ -50,6 +51,13 @@ class ModelFile:
         tensors = {name: np.asarray(tensor, order="C") for name, tensor in self.tensors.items()}
         card = self.card.model_dump_json()
         return safetensors.numpy.save(tensors, {"format": str(FORMAT), "card": card, "crc32": _crc32(card, tensors)})
+
+    @classmethod
+    def read(cls, path: Path, kind: str | None = None) -> Self:
+        model = cls.from_bytes(path.read_bytes(), str(path))
+        if kind not in (None, model.card.kind):
+            raise UserError(f"{path} is a model for {model.card.kind}, not for {kind}.")
+        return model
 
     @classmethod
     def from_bytes(cls, content: bytes, source: str) -> Self:

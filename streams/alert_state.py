@@ -44,7 +44,7 @@ ROW = np.dtype(
     ]
 )
 MARK_BYTES = 29
-MARK_HEADER = "purveyor-mark"  # on each alert, so that the state can be rebuilt from the topic
+MARK_HEADER = "purveyor-mark-1"  # on each alert, so that the state can be rebuilt from the topic; 1 is its format
 
 Rows = NDArray[np.void]
 

@@ -69,7 +69,10 @@ class Directory(Generic[M]):
 
     @staticmethod
     def _is_newer(new: tuple[int, int, int], old: tuple[int, int, int] | None) -> bool:
-        """Offsets decide within a partition. Producers that partition differently leave only their clocks."""
+        """Offsets decide within a partition. Producers that partition differently leave only their clocks.
+
+        So does a topic that was deleted and made anew, whose offsets start again.
+        """
         if old is None:
             return True
-        return new[1] > old[1] if new[0] == old[0] else (new[2], new[0]) > (old[2], old[0])
+        return new[1] > old[1] or new[2] > old[2] if new[0] == old[0] else (new[2], new[0]) > (old[2], old[0])

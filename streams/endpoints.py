@@ -36,9 +36,17 @@ def listen(settings: Settings) -> socket.socket:
         raise UserError(f"Cannot listen on {host}, port {port}: {error.strerror}. Check web_port.") from None
 
 
+def reachable(host: str) -> str:
+    """Where this machine finds a server that listens on `host`."""
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+
+
 def link(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return link_to(*listener.getsockname()[:2])
+
+
+def link_to(host: str, port: int) -> str:
+    host = reachable(host)
     return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
 
 

@@ -37,12 +37,9 @@ def backorder(
     from purveyor.models.model_file import ModelFile
     from purveyor.ops.cli import terminal
     from purveyor.schemas import topics
-    from purveyor.schemas.errors import UserError
     from purveyor.schemas.tables import table_of
 
-    given = ModelFile.from_bytes(model.read_bytes(), str(model)) if model else None
-    if given and given.card.kind != "backorder":
-        raise UserError(f"{model} is a model of {given.card.kind}, not of backorders.")
+    given = ModelFile.read(model, "backorder") if model else None
     tables = reader.tables(paths, KINDS["backorder"].learns_from, keep=[split_by] if split_by else [])
     if given:
         result = report.of_model(given, tables, settings)

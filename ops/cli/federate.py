@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 import typer
 
 from purveyor.ops.cli.file_options import with_mapping
-from purveyor.ops.cli.options import JsonFlag, with_settings
+from purveyor.ops.cli.options import JsonFlag, check_writable, with_settings
 from purveyor.schemas.errors import UserError
 
 if TYPE_CHECKING:
@@ -43,11 +43,6 @@ def _attend(settings: "Settings", role: str, name: str | None, work: Coroutine[A
             return await work
 
     return reaching.run(settings, attended())
-
-
-def _writable(out: Path | None) -> None:
-    if out and not out.absolute().parent.is_dir():
-        raise UserError(f"--out {out}: there is no folder {out.parent}.")
 
 
 def _report(model: "ModelFile", out: Path | None) -> None:
@@ -115,7 +110,7 @@ def coordinate(
     from purveyor.streams.federation import coordinating
     from purveyor.streams.federation.progress import share_done
 
-    _writable(out)
+    check_writable(out)
     settings = _federated(settings, roster, key)
 
     async def one_run(fresh: bool) -> None:
@@ -164,7 +159,7 @@ def join(
     from purveyor.streams.federation.progress import share_done
     from purveyor.streams.federation.roster import Member
 
-    _writable(out)
+    check_writable(out)
     settings = _federated(settings if out else connected(settings), roster, key)
     name = Member.of(settings.federation, coordinating=False).name  # a wrong key is told before the data is read
     topics = KINDS["backorder"].learns_from

@@ -24,9 +24,10 @@ def list_models(settings: "Settings", as_json: JsonFlag = False) -> None:
 
     from purveyor.models.kinds import KINDS
     from purveyor.ops.cli.terminal import out, table
+    from purveyor.ops.servers.discovery import beside_up
     from purveyor.streams.shelf import Shelf
 
-    shelf = Shelf(settings)
+    shelf = Shelf(beside_up(settings))
     versions = [version for kind in KINDS for version in shelf.versions(kind)]
     if as_json or not sys.stdout.isatty():
         sys.stdout.writelines(json.dumps(version) + "\n" for version in versions)
@@ -57,7 +58,7 @@ def publish(file: ModelPath, settings: "Settings") -> None:
     """Make a model file the one that serves."""
     from purveyor.models.model_file import ModelFile
 
-    release(ModelFile.from_bytes(file.read_bytes(), str(file)), settings, f"published from {file.name}")
+    release(ModelFile.read(file), settings, f"published from {file.name}")
 
 
 @app.command()
@@ -85,9 +86,10 @@ def rollback(
 @with_settings
 def resume(kind: KindArgument, settings: "Settings") -> None:
     """Lift a rollback's hold, so that the trainer releases new versions again."""
+    from purveyor.ops.servers.discovery import beside_up
     from purveyor.streams.shelf import Shelf
 
-    Shelf(settings).lift_hold(kind)
+    Shelf(beside_up(settings)).lift_hold(kind)
     typer.echo(f"New versions of {kind} can be released again.", err=True)
 
 

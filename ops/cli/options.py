@@ -19,6 +19,11 @@ KindArgument = Annotated[Literal["suppliers", "items", "backorder"], typer.Argum
 JsonFlag = Annotated[bool, typer.Option("--json", help="Write JSON, as when piped.")]
 
 
+def check_writable(out: Path | None) -> None:
+    if out and not out.absolute().parent.is_dir():
+        raise UserError(f"--out {out}: there is no folder {out.parent}.")
+
+
 def shared_flags(name: str, build: Callable[..., object]) -> Callable[[Command], Command]:
     """A decorator that swaps a command's parameter `name` for the flags of `build`, and passes what they build."""
     flags = inspect.signature(build).parameters

@@ -38,14 +38,13 @@ def score(
 
     from purveyor.models.kinds import KINDS
     from purveyor.models.model_file import ModelFile
+    from purveyor.ops.servers.discovery import beside_up
     from purveyor.streams.shelf import Shelf
 
     if model is not None:
-        chosen = ModelFile.from_bytes(model.read_bytes(), str(model))
-        if chosen.card.kind != kind:
-            raise UserError(f"{model} is a model for {chosen.card.kind}, not for {kind}.")
-    elif version := Shelf(settings).releases(kind).serving:
-        chosen = Shelf(settings).model(kind, version)
+        chosen = ModelFile.read(model, kind)
+    elif version := (shelf := Shelf(beside_up(settings))).releases(kind).serving:
+        chosen = shelf.model(kind, version)
     else:
         chosen = None
         typer.echo(f"No {kind} model is published and --model is not given, so the plain rule answers.", err=True)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from purveyor.ops.cli.file_options import with_mapping
-from purveyor.ops.cli.options import KindArgument, with_settings
+from purveyor.ops.cli.options import KindArgument, check_writable, with_settings
 from purveyor.schemas.errors import UserError
 
 if TYPE_CHECKING:
@@ -39,8 +39,7 @@ def train(
         raise UserError("--parties and --split-by are for the backorder model only.")
     if out is None:
         settings = connected(settings)  # before the work, not after it
-    elif not out.parent.is_dir():
-        raise UserError(f"--out {out}: there is no folder {out.parent}.")
+    check_writable(out)
     if paths:
         tables = reader.tables(paths, KINDS[kind].learns_from, keep=[split_by] if split_by else [])
     elif out is not None:
@@ -65,9 +64,10 @@ def train(
 
 def _archived(kind: str, settings: "Settings") -> "Tables":
     from purveyor.models.kinds import KINDS
+    from purveyor.ops.servers.discovery import beside_up
     from purveyor.streams.archive import read_archive
 
-    if not (tables := read_archive(settings, KINDS[kind].learns_from)):
+    if not (tables := read_archive(beside_up(settings), KINDS[kind].learns_from)):
         raise UserError(f"The archive has no {KINDS[kind].learns_from[0].name}. Give the files to train on.")
     return tables
 

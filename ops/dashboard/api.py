@@ -14,10 +14,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from purveyor.ops.dashboard import gauges
 from purveyor.ops.dashboard.access import refusal
 from purveyor.ops.status import recent
-from purveyor.ops.status.survey import Json, Survey
+from purveyor.ops.status.findings import Json
+from purveyor.ops.status.survey import Survey
 from purveyor.schemas import limits, topics
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.fields import Id, Label
+from purveyor.schemas.outputs import Severity
 from purveyor.streams.directory import Directory
 from purveyor.streams.open_alerts import Order, Shown
 from purveyor.streams.replay import replay
@@ -37,7 +39,7 @@ class _Paged(BaseModel):
 
 
 class _AlertsAsked(_Paged):
-    severity: Literal["critical", "high", "medium", "low", ""] = ""
+    severity: Literal[Severity, ""] = ""
     shown: Shown = "active"
     order: Order = "severity"
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from datetime import UTC, datetime
 
-from purveyor.ops.status.survey import Json
+from purveyor.ops.status.findings import Json
 from purveyor.streams import metrics
 from purveyor.streams.open_alerts import OpenAlerts
 

@@ -32,7 +32,7 @@ class Training:
         """Raises UserError if it could not be trained."""
         if problem := await self._result(f"{kind}.done"):
             raise UserError(problem)
-        return ModelFile.from_bytes((self._folder / f"{kind}.safetensors").read_bytes(), f"The {kind} model")
+        return ModelFile.read(self._folder / f"{kind}.safetensors")
 
     async def figures(self) -> list[Figures]:
         return list(json.loads(await self._result(_FIGURES)))

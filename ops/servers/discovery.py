@@ -3,7 +3,7 @@
 import fcntl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Literal
 
@@ -11,10 +11,11 @@ from pydantic import BaseModel, Field, SecretStr, field_serializer
 
 from purveyor.ops.servers.server import write_private
 from purveyor.schemas.errors import UserError
+from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.settings import Settings
 
 _LOCK, _RECORD = "up.lock", "up.json"
-_SHARED = ("kafka", "redis", "store", "prefix", "topics")  # settings that a command must have in common with `up`
+_SHARED = ("kafka", "redis", "store", "prefix", "topics", "mappings")  # what a command must have in common with `up`
 _START_SECONDS = 300  # a first start includes downloads
 
 
@@ -25,6 +26,7 @@ class Running(BaseModel):
     store: SecretStr | None
     prefix: str
     topics: dict[str, str]
+    mappings: dict[str, Mapping]
     dashboard: str = Field(repr=False)
 
     @field_serializer("redis", "store")
@@ -33,18 +35,34 @@ class Running(BaseModel):
 
 
 def data_folder(settings: Settings) -> Path:
-    return Path(settings.data).expanduser().absolute()
+    return Path(settings.data).absolute()
 
 
 def connected(settings: Settings, *, redis: bool = True) -> Settings:
     """The settings, with those that are unset taken from the running `purveyor up`. `redis=False` needs Kafka alone."""
     if settings.kafka and (settings.redis or not redis):
-        return settings
+        return beside_up(settings)
     up = running(settings)
     if not up:
         needed = {"PURVEYOR_KAFKA": not settings.kafka, "PURVEYOR_REDIS": redis and not settings.redis}
         names = " and ".join(name for name, missing in needed.items() if missing)
         raise UserError(f"No `purveyor up` is running on {data_folder(settings)}. Run `purveyor up`, or set {names}.")
+    return _completed(settings, up)
+
+
+def beside_up(settings: Settings) -> Settings:
+    """The same for a command that can do without `up`. It waits for none, and ignores one on another Kafka."""
+    with suppress(FileNotFoundError):
+        if _is_claimed(folder := data_folder(settings)) and settings.kafka in (None, (up := _record(folder)).kafka):
+            return _completed(settings, up)
+    return settings
+
+
+def _record(folder: Path) -> Running:
+    return Running.model_validate_json((folder / _RECORD).read_bytes())
+
+
+def _completed(settings: Settings, up: Running) -> Settings:
     given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
     return settings.model_copy(update={name: getattr(up, name) for name in _SHARED if name not in given})
 
@@ -55,7 +73,7 @@ def running(settings: Settings) -> Running | None:
     deadline = time.monotonic() + _START_SECONDS
     while _is_claimed(folder):
         try:
-            return Running.model_validate_json((folder / _RECORD).read_bytes())
+            return _record(folder)
         except FileNotFoundError:
             if time.monotonic() > deadline:
                 raise UserError(f"The `purveyor up` on {folder} is not ready. See what it has printed.") from None

@@ -18,9 +18,10 @@ from purveyor.ops.servers import discovery
 from purveyor.ops.servers.kafka import Kafka
 from purveyor.ops.servers.process import Child
 from purveyor.ops.servers.redis import Redis
-from purveyor.ops.servers.server import HOST, Server, accepts, free_port, is_free
+from purveyor.ops.servers.server import Server, accepts, free_port, is_free
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
+from purveyor.streams.endpoints import link_to, reachable
 from purveyor.streams.kafka import ensure_topics
 from purveyor.streams.retry import TRANSIENT, persist
 
@@ -119,10 +120,9 @@ def serving(settings: Settings, logs: Path | None = None) -> Iterator[Service]:
         stack.callback(_stop, roles)  # last in, so first out: the worker commits while its servers are still there
         for role in roles:
             role.launch()
-        host = {"0.0.0.0": HOST, "::": "::1"}.get(host, host)
         assert roles[-1].child
-        roles[-1].child.wait_until(lambda: accepts(port, host))
-        dashboard = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+        roles[-1].child.wait_until(lambda: accepts(port, reachable(host)))
+        dashboard = link_to(host, port)
         discovery.announce(settings, dashboard)
         yield Service(settings, dashboard, roles[0], [*map(Supervised, servers), *map(Supervised, roles)])
 

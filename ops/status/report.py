@@ -9,8 +9,9 @@ from rich.text import Text
 
 from purveyor.ops.cli.terminal import plain, table
 from purveyor.ops.results import render
+from purveyor.ops.status.findings import Json
 from purveyor.ops.status.recent import answers
-from purveyor.ops.status.survey import Json, Survey
+from purveyor.ops.status.survey import Survey
 from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
 from purveyor.streams.open_alerts import SEVERITIES

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Self
 
 from purveyor.ops.status import learning
-from purveyor.ops.status.findings import findings, state_of
+from purveyor.ops.status.findings import Json, findings, state_of
 from purveyor.ops.status.source import Source
 from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
@@ -23,8 +23,6 @@ from purveyor.streams.letters import RecentLetters
 from purveyor.streams.open_alerts import OpenAlerts
 from purveyor.streams.retry import TRANSIENT
 from purveyor.streams.snoozes import Snoozes
-
-Json = dict[str, Any]
 
 _ROLES = {"archive": "trainer", "webhook": "dashboard"}  # who runs the groups that workers do not
 

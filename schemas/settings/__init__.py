@@ -84,6 +84,11 @@ class Settings(BaseSettings):
                 return name
         raise UserError(f"There is no topic {typed!r}. Choose from: {', '.join(TOPIC_NAMES)}.")
 
+    @field_validator("data")
+    @classmethod
+    def _at_home(cls, folder: str) -> str:
+        return os.path.expanduser(folder)
+
     @field_validator("topics", "mappings", mode="before")
     @classmethod
     def _by_topic(cls, given: object) -> object:

@@ -30,4 +30,4 @@ def _model(kind, version, folder):
             tables[main] = tables[main].head(len(tables[main]) * 4 // 5)
         model = KINDS[kind].training.train(tables, Settings())
         file.write_bytes(ModelFile(model.card.model_copy(update={"version": version}), model.tensors).to_bytes())
-    return ModelFile.from_bytes(file.read_bytes(), str(file))
+    return ModelFile.read(file)

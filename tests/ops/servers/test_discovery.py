@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from purveyor.ops.servers.discovery import announce, claim, connected
+from purveyor.ops.servers.discovery import announce, beside_up, claim, connected
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
 
@@ -68,3 +68,13 @@ with claim(settings):
         later = Settings(data=str(tmp_path), **UP | {"kafka": "127.0.0.1:5"})
         threading.Timer(0.3, announce, (later, DASHBOARD)).start()
         assert connected(settings).kafka == "127.0.0.1:5"
+
+
+def test_naming_the_kafka_of_up_still_brings_its_other_settings():
+    mappings = {"orders": {"columns": {"buyer_id": "Customer"}}}
+    with claim(Settings()):
+        announce(up := Settings(**UP, mappings=mappings), DASHBOARD)
+        for found in connected(Settings(kafka=UP["kafka"]), redis=False), beside_up(Settings()):
+            assert (found.prefix, found.mappings) == (UP["prefix"], up.mappings)
+        assert connected(Settings(kafka="elsewhere:1"), redis=False).prefix == "purveyor."
+    assert beside_up(Settings()).kafka is None
