@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import polars as pl
 
@@ -14,6 +16,7 @@ from purveyor.schemas.mapping import UNMAPPED_HEADER
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import HISTORY_HEADER, Topic
 
+T = TypeVar("T")
 Keyed = list[tuple[bytes, bytes]]
 
 _PATIENCE = 20  # seconds to wait for a Kafka that is away
@@ -49,8 +52,17 @@ def _keys(topic: Topic[Message], parts: pl.DataFrame) -> list[bytes]:
     return keys
 
 
+def ahead(batches: Iterator[T]) -> Iterator[T]:
+    """The same batches, each made on another thread while the one before is in use."""
+    with ThreadPoolExecutor(1) as thread:
+        following = thread.submit(next, batches, None)
+        while (batch := following.result()) is not None:
+            following = thread.submit(next, batches, None)
+            yield batch
+
+
 async def send(batches: Iterator[Keyed], topic: Topic[Message], settings: Settings, *, history: bool) -> int:
-    """Returns the number of messages once the brokers have them all. The next batch is read while one is sent."""
+    """Returns the number of messages once the brokers have them all. The next batch is made while one is sent."""
     from purveyor.streams.kafka import Cluster, ensure_topics
     from purveyor.streams.publisher import Oversize, Publisher
     from purveyor.streams.retry import TRANSIENT
@@ -64,7 +76,7 @@ async def send(batches: Iterator[Keyed], topic: Topic[Message], settings: Settin
         await ensure_topics(settings)
         async with Publisher(Cluster.of(settings), patience=_PATIENCE) as publisher:
             while batch is not None:
-                following = asyncio.create_task(asyncio.to_thread(next, batches, None))
+                following = asyncio.get_running_loop().run_in_executor(None, next, batches, None)  # starts at once
                 await publisher.send(settings.topic(topic.name), [(key, value, headers) for key, value in batch])
                 sent += len(batch)
                 batch = await following

@@ -31,6 +31,7 @@ def publish(
 ) -> None:
     """Send files to an input topic."""
     import asyncio
+    import gc
 
     from purveyor.ops import publishing
     from purveyor.ops.cli import terminal
@@ -38,6 +39,7 @@ def publish(
     from purveyor.schemas import topics
     from purveyor.schemas.files.reading import read_batches
 
+    gc.set_threshold(100_000)  # a batch makes tens of thousands of objects, which reference counts then free
     if not dry_run:
         from purveyor.streams import logs
 
@@ -50,7 +52,7 @@ def publish(
     whole = as_json or not terminal.out.is_terminal
     with reader.observed() as observer:
         tables = read_batches(paths, target, reader.mappings(target)[target.name], observer=observer)
-        batches = (publishing.encoded(target, table, observer.bad_row) for table in tables)
+        batches = (publishing.encoded(target, table, observer.bad_row) for table in publishing.ahead(tables))
         if dry_run:
             count, sample = _rehearse(batches, whole)
         else:

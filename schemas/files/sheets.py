@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from functools import cached_property, lru_cache
+from itertools import chain, groupby
 from types import NoneType
 from typing import Any
 
@@ -46,7 +47,7 @@ def series_of(values: Sequence[object], as_number: bool) -> pl.Series:
         return pl.Series(values, dtype=pl.String)
     if as_number and kinds <= {int, float}:
         numbers = pl.Series(values, dtype=pl.Float64, strict=False)
-        if numbers.null_count() == values.count(None):
+        if not numbers.has_nulls() or numbers.null_count() == values.count(None):
             return numbers
     if kinds == {bool}:
         return STRUCTURED + pl.Series(values, dtype=pl.Boolean).cast(pl.String)
@@ -116,8 +117,20 @@ class Records(Sheet):
     records: Sequence[Record]
 
     @cached_property
+    def _shapes(self) -> list[tuple[str, ...]]:
+        return [shape for shape, _ in groupby(map(tuple, self.records))]
+
+    @cached_property
     def names(self) -> Sequence[str]:
-        return [name for names in dict.fromkeys(map(tuple, self.records)) for name in names]
+        return [name for shape in dict.fromkeys(self._shapes) for name in shape]
+
+    @cached_property
+    def _columns(self) -> dict[str, Sequence[object]]:
+        """Of records that are all alike. One pass over them is far quicker than one for each column."""
+        if len(self._shapes) != 1:
+            return {}
+        cells = list(chain.from_iterable(map(dict.values, self.records)))
+        return {name: cells[at :: len(self.names)] for at, name in enumerate(self.names)}
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
@@ -130,7 +143,7 @@ class Records(Sheet):
         spellings = self._spellings.get(folded(name), [])
         if len(spellings) == 1 and "." not in name:
             spelling = spellings[0]
-            return series_of([record.get(spelling) for record in self.records], as_number)
+            return series_of(self._columns.get(spelling) or [one.get(spelling) for one in self.records], as_number)
         if not spellings and folded(name.partition(".")[0]) not in self._spellings:
             return None
         values = [_dig(record, name) for record in self.records]
