@@ -97,16 +97,19 @@ def _among(column: str, values: Collection[str]) -> pl.Expr:
 
 
 def _indexed(pieces: list[pl.DataFrame]) -> pl.DataFrame:
+    table = pl.concat(map(_decoded, pieces)).unique("key", keep="last")  # a scan can give a field twice
+    return table.sort("severity", "probability", "key", descending=[False, True, False])
+
+
+def _decoded(piece: pl.DataFrame) -> pl.DataFrame:
+    """A piece at a time, since the parser needs many times the size of its input."""
     text = pl.concat_str("sku", "location", pl.col("reasons").list.join("\n"), separator="\n", ignore_nulls=True)
     return (
-        pl.concat(pieces)
-        .lazy()
+        piece.lazy()
         .cast(pl.String)
-        .unique("key", keep="last")  # a scan can give a field twice
         .with_columns(fields=pl.col("json").str.json_decode(_FIELDS))
         .unnest("fields")
         .with_columns(pl.col("severity").cast(pl.Enum(SEVERITIES)), text=text.str.to_lowercase())
         .drop("reasons")
-        .sort("severity", "probability", "key", descending=[False, True, False])
         .collect()
     )
