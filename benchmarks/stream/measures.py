@@ -66,7 +66,7 @@ def lone(trial: Trial, alerts: Consumer, number: int) -> float:
     position = next(position for alert, position in rig.workload.alerts.items() if alert[3] == "firing")
     snapshot = json.loads(rig.workload.values[position]) | {"sku": f"lone-{number}"}
     began = perf_counter()
-    rig.producer.produce(trial.source, json.dumps(snapshot), partition=number % trial.settings.partitions)
+    rig.producer.produce(trial.source, json.dumps(snapshot), snapshot["sku"], number % trial.settings.partitions)
     rig.producer.flush()
     while (record := alerts.poll(0.5)) is None or identify(record.value())[0] != snapshot["sku"]:
         trial.check(began + _PATIENCE)
