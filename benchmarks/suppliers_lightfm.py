@@ -16,6 +16,7 @@ from purveyor.models.suppliers.terms import facets
 # On the last fifth of each history, more sampled negatives and a higher rate did better, and 128 factors slower.
 SETTINGS = {"no_components": 64, "max_sampled": 100, "learning_rate": 0.1}
 FACET_WEIGHT = 0.3
+HALF_LIFE = 365  # days, of an event's weight
 EPOCHS_A_CHECK = 4
 
 
@@ -34,10 +35,12 @@ class LightFmPeer:
             self._words.fit_transform(query.text for query in queries), self._facets.fit_transform(queries)
         )
         parts = sparse.coo_matrix(self._history.stages > 0, dtype=np.float32)
+        recency = (0.5 ** (self._history.ages[parts.row] / HALF_LIFE)).astype(np.float32)
+        weights = sparse.coo_matrix((recency, (parts.row, parts.col)), parts.shape)
         spent = time.process_time() - start
         for _ in range(0, epochs, EPOCHS_A_CHECK):
             start = time.process_time()
-            self._model.fit_partial(parts, user_features=x, epochs=EPOCHS_A_CHECK)
+            self._model.fit_partial(parts, user_features=x, sample_weight=weights, epochs=EPOCHS_A_CHECK)
             spent += time.process_time() - start
             yield spent
 
