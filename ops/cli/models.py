@@ -49,7 +49,9 @@ def list_models(settings: "Settings", as_json: JsonFlag = False) -> None:
         )
         for version in versions
     )
-    out.print(table(("Model", "Version", "Status", "Rows", "Data", "Figures", "Why"), rows))
+    listing = table(("Model", "Version", "Status", "Rows", "Data", "Figures", "Why"), rows)
+    listing.columns[1].no_wrap = True  # it is copied into `rollback --to`
+    out.print(listing)
 
 
 @app.command()
