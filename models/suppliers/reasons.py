@@ -22,7 +22,7 @@ GROUPS = ("similar", "terms", "purchaser", "region", "category")
 SIMILAR, TERMS, PURCHASER, REGION, CATEGORY = range(len(GROUPS))
 TALLIED = [FACETS.index(group) for group in GROUPS[PURCHASER:]]
 NOTABLE = 0.05  # logits
-COMMON = 0.4  # of the past events; a word that is in more, like "for", is no reason
+COMMON, COMMON_IF_SHORT = 0.4, 0.05  # of the past events; a word that is in more, like "for", is no reason
 ALIKE = 0.1  # the least cosine of two texts for their events to be called similar
 
 
@@ -47,7 +47,8 @@ class Explainer:
             (len(term) > 2 and term.isalpha()) or not (term.isascii() or " " in term or "-" in term)
             for term in vocabulary.terms[learned]
         ]
-        self._readable &= np.exp(-vocabulary.idf) < COMMON
+        short = np.array([len(term) == 3 and term.isascii() for term in vocabulary.terms], bool)
+        self._readable &= np.exp(-vocabulary.idf) < np.where(short, COMMON_IF_SHORT, COMMON)
 
     def explain(
         self, queries: Sequence[Query], encoded: Encoded, evidence: Evidence, run: Pass, picks: Picks
