@@ -20,6 +20,7 @@ from purveyor.streams.publisher import Publisher
 from purveyor.streams.recall import recall
 from purveyor.streams.retry import TRANSIENT, Refused, persist
 
+AT_ONCE_BYTES = 500_000
 _COMMIT_EVERY = 0.5  # seconds; it bounds the repeats after a crash
 
 log = structlog.get_logger()
@@ -84,7 +85,9 @@ class Runner:
         async def on_the_loop() -> Any:
             return job.prepare(batch)
 
-        quick = len(batch) <= job.at_once
+        # Heartbeats wait for the loop, so it takes only work that is sure to be brief.
+        quick = len(batch) <= job.at_once and not batch.mapping
+        quick = quick and sum(len(record.value or b"") for record in batch.records) <= AT_ONCE_BYTES
         return Underway(batch, asyncio.create_task(on_the_loop()) if quick else job.compute(job.prepare, batch))
 
     async def _settle(self, underway: Underway) -> None:

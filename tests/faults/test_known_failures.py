@@ -18,6 +18,7 @@ from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, SNAPSHOTS
 from purveyor.streams import publisher
 from purveyor.streams.feed import Feed
 from purveyor.streams.kafka import Cluster
+from purveyor.streams.runtime import AT_ONCE_BYTES
 from tests.faults import patched
 from tests.faults.catalogue import dismiss
 from tests.faults.deployment import Deployment
@@ -35,8 +36,9 @@ def site(servers, tmp_path):
         yield deployment
 
 
-def run_out(site, *skus, **record):
-    snapshots = [{"sku": sku, "national_inv": 0, "lead_time": 4, "sales_1_month": 100} for sku in skus]
+def run_out(site, *skus, padding=0, **record):
+    empty = {"national_inv": 0, "lead_time": 4, "sales_1_month": 100} | ({"remark": "x" * padding} if padding else {})
+    snapshots = [{"sku": sku, **empty} for sku in skus]
     send(site.settings, SNAPSHOTS, snapshots, **record)
 
 
@@ -49,7 +51,7 @@ def test_a_model_that_raises_or_hogs_the_core_costs_no_other_message(site):
 
     site.wait_for_workers()
     members = site.members()
-    run_out(site, patched.SLOW, partition=0)
+    run_out(site, patched.SLOW, padding=AT_ONCE_BYTES, partition=0)  # a small batch is never slow, and gets no thread
     run_out(site, "c", partition=0)
     ends = site.ends([SNAPSHOTS])
     time.sleep(2)
