@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from purveyor.models.backorder.party import RESCORE_AT
 from purveyor.models.backorder.training import deal, simulate, train
@@ -40,7 +41,9 @@ def dies_at(number):
 
 @pytest.fixture
 def members(settings, tmp_path):
-    return Members(tmp_path / "keys", settings, rounds=18)
+    # Rounding depends on BLAS's threads. Sharing this process, a member that ends would lift the others' limit.
+    with threadpool_limits(1):
+        yield Members(tmp_path / "keys", settings, rounds=18)
 
 
 def joined(members, name, **options):
