@@ -1,9 +1,11 @@
 """A Kafka consumer that hands over whole record batches. It and the producer use aiokafka's internals."""
 
+import asyncio
 import struct
 import weakref
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -76,12 +78,17 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
             self._coordinator._group_instance_id = None
         try:
             await super().stop()
-        except BaseException:  # cut short, since the broker is away: leave no task that would reconnect later
+        except BaseException as error:  # cut short, since the broker is away: leave no task that would reconnect later
             await self._coordinator._stop_heartbeat_task()
             await self._coordinator._stop_commit_offsets_refresh_task()
-            await self._fetcher.close()
+            with suppress(asyncio.CancelledError):
+                await self._fetcher.close()
             await self._client.close()
-            raise
+            # aiokafka cancels its fetches, and lets that escape from one that had not yet begun.
+            if not isinstance(error, asyncio.CancelledError) or (
+                (task := asyncio.current_task()) and task.cancelling()
+            ):
+                raise
 
     async def committed_offsets(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
         """The group's offsets, in one request; 0 where it has none."""
