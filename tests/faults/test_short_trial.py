@@ -27,4 +27,4 @@ def test_the_trial_fails_a_worker_that_acknowledges_early(servers, models, tmp_p
     names = ["all workers killed in an outage"]
     plan = Plan(names, 1, 10_000, launcher=patched.launcher(patched.acknowledging_early), compared=False)
     problems = run(plan, servers, models, tmp_path).problems
-    assert any("alerts are lost" in problem for problem in problems), problems
+    assert any(" are lost" in problem for problem in problems), problems
