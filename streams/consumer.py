@@ -79,8 +79,9 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         try:
             await super().stop()
         except BaseException as error:  # cut short, since the broker is away: leave no task that would reconnect later
-            await self._coordinator._stop_heartbeat_task()
-            await self._coordinator._stop_commit_offsets_refresh_task()
+            if self._group_id is not None:
+                await self._coordinator._stop_heartbeat_task()
+                await self._coordinator._stop_commit_offsets_refresh_task()
             with suppress(asyncio.CancelledError):
                 await self._fetcher.close()
             await self._client.close()

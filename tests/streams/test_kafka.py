@@ -19,7 +19,7 @@ async def test_asking_which_topics_exist_creates_none(tmp_path):
 
 async def test_a_fetch_that_is_cancelled_at_a_stop_does_not_cancel_the_caller(settings):
     cluster = Cluster.of(settings)
-    await cluster.start(consumer := Consumer(cluster))
+    await cluster.start(consumer := Consumer(cluster, group_id=settings.prefix))
     consumer._fetcher._fetch_task.cancel()
     await asyncio.wait([consumer._fetcher._fetch_task])  # or it would clear the next away
     consumer._fetcher._pending_tasks.add(asyncio.create_task(asyncio.sleep(60)))
