@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.backorder_kafka import SCENARIOS, over_kafka
 from purveyor.models.backorder import report
 from purveyor.models.backorder.evaluation import pr_auc
-from purveyor.models.backorder.scoring import COLUMNS, Scorer, matrix
+from purveyor.models.backorder.scoring import COLUMNS, BackorderScorer, matrix
 from purveyor.models.backorder.snapshots import LABEL, Floats
 from purveyor.models.backorder.training import deal, simulate, train
 from purveyor.models.model_file import ModelFile
@@ -60,7 +60,7 @@ def quality(predict: Predict, test: pl.DataFrame | None = None) -> Line:
 
 
 def predictor(model: ModelFile | None) -> Predict:
-    return Scorer(model, Settings().backorder).probabilities
+    return BackorderScorer(model, Settings().backorder).probabilities
 
 
 def ours(table: pl.DataFrame, settings: Settings | None = None, **options: Any) -> Predict:

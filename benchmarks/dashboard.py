@@ -22,7 +22,7 @@ from purveyor.ops.servers.process import Child
 from purveyor.ops.servers.redis import Redis
 from purveyor.ops.servers.server import accepts, free_port
 from purveyor.schemas.settings import Settings
-from purveyor.streams.alert_state import open_alerts_key, state_keys
+from purveyor.streams.state.alerts import open_alerts_key, state_keys
 
 SIZES = 1_000, 100_000
 WATCHED = 25  # seconds over which the load on Redis is measured

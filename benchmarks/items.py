@@ -23,9 +23,9 @@ import polars as pl
 import psutil
 
 from purveyor.models import ranking_metrics
-from purveyor.models.items.item_model import ItemModel
-from purveyor.models.items.questions import Lists, Question
-from purveyor.models.items.recommender import Recommender
+from purveyor.models.items.data.questions import Lists, Question
+from purveyor.models.items.model import ItemModel
+from purveyor.models.items.ranking.recommender import Recommender
 from purveyor.models.items.variant import Variant
 from purveyor.models.kinds import KINDS
 from purveyor.models.model_file import ModelFile
@@ -35,7 +35,7 @@ from purveyor.schemas.files import read_tables
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import Tables
 from purveyor.schemas.topics import ORDERS, RECOMMENDATIONS
-from purveyor.streams.kafka import ensure_topics
+from purveyor.streams.kafka.cluster import ensure_topics
 from tests.real_data import REAL_DATA
 from tests.running import Subscriber, release, running, send
 
@@ -69,12 +69,12 @@ def graded(name: str, model: ItemModel) -> list[str]:
 
 
 def accuracy(names: list[str], paper: bool) -> None:
-    from purveyor.models.items.training import Training
+    from purveyor.models.items.training import ItemTraining
 
     settings, rows = Settings(), []
     for name in names:
         tables, began, began_cpu = history(name), time.monotonic(), time.process_time()
-        training = Training(tables, settings, Variant(settings.items.encoder, "paper" if paper else "default"))
+        training = ItemTraining(tables, settings, Variant(settings.items.encoder, "paper" if paper else "default"))
         model = training.run()
         took = f"{time.monotonic() - began:.0f} s ({time.process_time() - began_cpu:.0f} s of CPU)"
         rows.append([name, "The paper's recipe" if paper else "Blend", *graded(name, model), took])

@@ -28,7 +28,7 @@ from purveyor.ops.servers.process import Child
 from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
 from purveyor.streams.archive.files import Archive
-from purveyor.streams.trainer.journal import Journal
+from purveyor.streams.trainer.run_log import RunLog
 from purveyor.streams.trainer.schedule import look_at
 from tests.real_data import REAL_DATA
 
@@ -115,7 +115,7 @@ def unattended(folder: Path) -> None:
         for place, _, by_topic, _ in SETS.values():
             for topic, file in by_topic.items():
                 purveyor("publish", topic, REAL_DATA / place / file, "--history")
-        journal, archive = Journal(settings), Archive(settings)
+        journal, archive = RunLog(settings), Archive(settings)
 
         def is_done(kind: str) -> bool:
             runs = journal.runs(kind)

@@ -22,15 +22,15 @@ from benchmarks.suppliers_lightfm import LightFmPeer
 from purveyor.models import ranking_metrics
 from purveyor.models.model_file import ModelFile
 from purveyor.models.suppliers import comparison, evaluation, storage, training
-from purveyor.models.suppliers.blend import Blend
-from purveyor.models.suppliers.directory import Directory
-from purveyor.models.suppliers.fm import FactorizationMachine, unit
-from purveyor.models.suppliers.fm_fitting import EPOCHS, fit_softmax
-from purveyor.models.suppliers.history import History
-from purveyor.models.suppliers.query import Query
-from purveyor.models.suppliers.scorer import largest
-from purveyor.models.suppliers.shortlist import CHUNK, Shortlister
-from purveyor.models.suppliers.vocabulary import Vocabulary
+from purveyor.models.suppliers.data.history import EventHistory
+from purveyor.models.suppliers.data.query import Query
+from purveyor.models.suppliers.data.vocabulary import Vocabulary
+from purveyor.models.suppliers.fm.fit import EPOCHS, fit_softmax
+from purveyor.models.suppliers.fm.model import FactorizationMachine, unit
+from purveyor.models.suppliers.ranking.blend import Blend
+from purveyor.models.suppliers.ranking.scorer import largest
+from purveyor.models.suppliers.shortlist.shortlist import CHUNK, Shortlister
+from purveyor.models.suppliers.shortlist.supplier_index import SupplierIndex
 from purveyor.schemas.files import read_tables
 from purveyor.schemas.inputs import Supplier
 from purveyor.schemas.settings import Settings
@@ -53,13 +53,13 @@ class DataSet:
         new = self.new[EVENTS.name]
         answered = new.with_columns(participants=pl.Series([answers[event] for event in new["event_id"]]))
         self.whole = pl.concat([self.past[EVENTS.name], answered])
-        self.queries, self.wanted = evaluation.cases(History.of({EVENTS.name: answered}))
+        self.queries, self.wanted = evaluation.cases(EventHistory.of({EVENTS.name: answered}))
 
     def ndcg(self, rankings: Sequence[Sequence[str]]) -> float:
         found = ranking_metrics.hits(rankings, self.wanted, 10)
         return float(ranking_metrics.ndcg(found, list(map(len, self.wanted)), 10).mean())
 
-    def ndcg_of_columns(self, columns: np.ndarray, history: History) -> float:
+    def ndcg_of_columns(self, columns: np.ndarray, history: EventHistory) -> float:
         return self.ndcg([[history.suppliers[column] for column in row] for row in columns.tolist()])
 
 
@@ -85,7 +85,7 @@ def rank_by_fm(vocabulary: Vocabulary, fm: FactorizationMachine, queries: Sequen
     return top_ten(fm.scores(fm.embed(vocabulary.encode(queries).fm_x)))
 
 
-def fm_from_text(history: History, epochs: int) -> Callable[[Sequence[Query]], np.ndarray]:
+def fm_from_text(history: EventHistory, epochs: int) -> Callable[[Sequence[Query]], np.ndarray]:
     vocabulary, encoded = Vocabulary.learn(history.queries)
     x, parts = encoded.fm_x.to_scipy(), history.weights(SETTINGS.suppliers).to_scipy()
     return partial(rank_by_fm, vocabulary, fit_softmax(x, parts, history.ages, vocabulary.facet_count, epochs))
@@ -93,7 +93,7 @@ def fm_from_text(history: History, epochs: int) -> Callable[[Sequence[Query]], n
 
 def beside_lightfm(data: DataSet, peer_epochs: int) -> Column:
     model, seconds = timed(lambda: training.train(data.past, SETTINGS))
-    blend, history = loaded(model), History.of(data.past)
+    blend, history = loaded(model), EventHistory.of(data.past)
     peer = LightFmPeer(history)
     # The peer stops at its best on the test itself, which favours it.
     peer_ndcg, peer_seconds = max(
@@ -107,7 +107,7 @@ def beside_lightfm(data: DataSet, peer_epochs: int) -> Column:
             break
 
     by_fm = partial(rank_by_fm, blend.vocabulary, blend.signals.fm)
-    shortlist = Shortlister(blend, Directory(), SETTINGS.suppliers).answer
+    shortlist = Shortlister(blend, SupplierIndex(), SETTINGS.suppliers).answer
     events = to_messages(EVENTS, data.new[EVENTS.name])
     predict = per_event(peer.predict, [peer.features([query]) for query in data.queries[:100]], 1)
     product = per_event(lambda some: top_ten(peer.product(some)), data.queries, CHUNK)
@@ -141,7 +141,7 @@ def loaded(model: ModelFile) -> Blend:
 
 def baselines(data: DataSet) -> Column:
     history, fits = (
-        History.of(data.past),
+        EventHistory.of(data.past),
         comparison.contenders(SETTINGS.suppliers, "paper", tuned=False, replayed=False),
     )
     return {
@@ -193,7 +193,7 @@ def scale(data: DataSet) -> Column:
     model, seconds = timed(lambda: training.train({EVENTS.name: events}, SETTINGS))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     blend, asked = loaded(model), to_messages(EVENTS, events.sample(512, seed=0))
-    directory = Directory(
+    directory = SupplierIndex(
         Supplier(supplier_id=supplier, description=text[:200], regions=[f"r{n % 50}"], blocked=n % 100 == 0)
         for n, (supplier, text) in enumerate(zip(blend.suppliers, events["description"], strict=False))
     )
@@ -203,7 +203,7 @@ def scale(data: DataSet) -> Column:
         "Peak memory, GB": f"{peak / 1e9:.1f}",
         "Model file, MB": f"{len(model.to_bytes()) / 1e6:.0f}",
     }
-    for name, entries in ("no directory", Directory()), ("all in the directory", directory):
+    for name, entries in ("no directory", SupplierIndex()), ("all in the directory", directory):
         answer = Shortlister(blend, entries, SETTINGS.suppliers).answer
         column[f"Shortlist, ms, {name}: alone, batched"] = (
             f"{per_event(answer, asked, 1):.1f}, {per_event(answer, asked, 256):.1f}"

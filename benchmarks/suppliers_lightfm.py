@@ -9,9 +9,9 @@ from lightfm import LightFM
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
-from purveyor.models.suppliers.history import History
-from purveyor.models.suppliers.query import Query
-from purveyor.models.suppliers.terms import facets
+from purveyor.models.suppliers.data.history import EventHistory
+from purveyor.models.suppliers.data.query import Query
+from purveyor.models.suppliers.data.terms import facets
 
 # On the last fifth of each history, more sampled negatives and a higher rate did better, and 128 factors slower.
 SETTINGS = {"no_components": 64, "max_sampled": 100, "learning_rate": 0.1}
@@ -21,7 +21,7 @@ EPOCHS_A_CHECK = 4
 
 
 class LightFmPeer:
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: EventHistory) -> None:
         self._history = history
         self._words = TfidfVectorizer(min_df=2, sublinear_tf=True, dtype=np.float32)
         self._facets = CountVectorizer(analyzer=lambda query: filter(None, facets(query)), dtype=np.float32)

@@ -63,8 +63,8 @@ def ahead(batches: Iterator[T]) -> Iterator[T]:
 
 async def send(batches: Iterator[Keyed], topic: Topic[Message], settings: Settings, *, history: bool) -> int:
     """Returns the number of messages once the brokers have them all. The next batch is made while one is sent."""
-    from purveyor.streams.kafka import Cluster, ensure_topics
-    from purveyor.streams.publisher import Oversize, Publisher
+    from purveyor.streams.kafka.cluster import Cluster, ensure_topics
+    from purveyor.streams.kafka.producer import Oversize, Publisher
     from purveyor.streams.retry import TRANSIENT
 
     headers = [(UNMAPPED_HEADER, b"1")]

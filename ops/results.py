@@ -10,10 +10,12 @@ from purveyor.ops.cli.terminal import table
 from purveyor.schemas import topics
 
 Result = dict[str, Any]
-Row = Sequence[object]
+TableRow = Sequence[object]
 
 
-def _listed(heading: str, entries: list[Result], key: str, most: int | None, note: str | None = None) -> Iterator[Row]:
+def _listed(
+    heading: str, entries: list[Result], key: str, most: int | None, note: str | None = None
+) -> Iterator[TableRow]:
     for rank, entry in enumerate(entries[:most], 1):
         yield heading if rank == 1 else "", rank, entry[key], entry["score"], "; ".join(entry["reasons"][:2])
     if note or not entries:
@@ -24,19 +26,19 @@ def _heading(name: str, answer: Result) -> str:
     return name if answer["basis"] == "model" else f"{name} (by rule: {answer['basis']})"
 
 
-def _ranking(ranking: Result, most: int | None) -> Iterator[Row]:
+def _ranking(ranking: Result, most: int | None) -> Iterator[TableRow]:
     heading = _heading(ranking["event_id"], ranking)
     yield from _listed(heading, ranking["suppliers"], "supplier_id", most, ranking.get("note"))
     for lot in ranking.get("lots") or ():
         yield from _listed(f"  lot {lot['lot_id']}", lot["suppliers"], "supplier_id", most, lot.get("note"))
 
 
-def _recommendation(answer: Result, most: int | None) -> Iterator[Row]:
+def _recommendation(answer: Result, most: int | None) -> Iterator[TableRow]:
     yield from _listed(f"{_heading(answer['buyer_id'], answer)}: new", answer["new_items"], "item_id", most)
     yield from _listed("  next order", answer["next_order"], "item_id", most)
 
 
-def _alert(alert: Result, most: int | None) -> Iterator[Row]:
+def _alert(alert: Result, most: int | None) -> Iterator[TableRow]:
     cover = alert.get("days_of_cover")
     reasons = list(alert["reasons"][:2])
     if alert.get("suppliers"):
@@ -51,11 +53,11 @@ def _alert(alert: Result, most: int | None) -> Iterator[Row]:
     )
 
 
-def _fields(*names: str) -> Callable[[Result, int | None], Iterator[Row]]:
+def _fields(*names: str) -> Callable[[Result, int | None], Iterator[TableRow]]:
     return lambda message, most: iter([[message.get(name) for name in names]])
 
 
-_VIEWS: dict[str, tuple[Sequence[str], Callable[[Result, int | None], Iterator[Row]]]] = {
+_VIEWS: dict[str, tuple[Sequence[str], Callable[[Result, int | None], Iterator[TableRow]]]] = {
     topics.RANKINGS.name: (("Event", "#", "Supplier", "Score", "Why"), _ranking),
     topics.RECOMMENDATIONS.name: (("Buyer", "#", "Item", "Score", "Why"), _recommendation),
     topics.ALERTS.name: (("SKU", "Location", "Status", "Risk", "Cover", "Why"), _alert),

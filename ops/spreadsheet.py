@@ -11,8 +11,8 @@ from typing import Any
 from purveyor.schemas.errors import UserError
 
 RowWriter = Callable[[Sequence[object]], object]
-Result = dict[str, Any]
-Row = tuple[Any, ...]
+SheetResult = dict[str, Any]
+SheetRow = tuple[Any, ...]
 
 SHEET_ROWS = 1_048_575  # Excel's limit, less the header
 _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
@@ -21,26 +21,26 @@ _ORIGIN = ("basis", "model_version")
 _WIDTHS = {"reasons": 80, "note": 40, "event_id": 28, "supplier_id": 32, "as_of": 18, "rank": 7}
 
 
-def _ranked(entries: Iterable[Result], name: str) -> Iterator[Row]:
+def _ranked(entries: Iterable[SheetResult], name: str) -> Iterator[SheetRow]:
     return ((rank, entry[name], entry["score"], "; ".join(entry["reasons"])) for rank, entry in enumerate(entries, 1))
 
 
-def _supplier_rows(results: Iterable[Result]) -> Iterator[Row]:
+def _supplier_rows(results: Iterable[SheetResult]) -> Iterator[SheetRow]:
     for result in results:
         for part in (result, *(result.get("lots") or ())):
             for entry in list(_ranked(part["suppliers"], "supplier_id")) or [(None,) * 4]:
                 yield result["event_id"], part.get("lot_id"), *entry, part.get("note"), *map(result.get, _ORIGIN)
 
 
-def _item_rows(results: Iterable[Result]) -> Iterator[Row]:
+def _item_rows(results: Iterable[SheetResult]) -> Iterator[SheetRow]:
     for result in results:
         for name in ("new_items", "next_order"):
             for entry in _ranked(result[name], "item_id"):
                 yield result["buyer_id"], name.replace("_", " "), *entry, *map(result.get, _ORIGIN)
 
 
-def _risk_rows(results: Iterable[Result]) -> Iterable[Row]:
-    def row(result: Result) -> Row:
+def _risk_rows(results: Iterable[SheetResult]) -> Iterable[SheetRow]:
+    def row(result: SheetResult) -> SheetRow:
         as_of = result.get("as_of")
         cells = {
             "alert": "yes" if result.get("status") == "firing" else "no",
@@ -52,14 +52,14 @@ def _risk_rows(results: Iterable[Result]) -> Iterable[Row]:
     return sorted(map(row, results), key=lambda row: -row[_RISK.index("probability")])
 
 
-_LAYOUTS: dict[str, tuple[tuple[str, ...], Callable[[Iterable[Result]], Iterable[Row]]]] = {
+_LAYOUTS: dict[str, tuple[tuple[str, ...], Callable[[Iterable[SheetResult]], Iterable[SheetRow]]]] = {
     "suppliers": (("event_id", "lot_id", "rank", "supplier_id", "score", "reasons", "note", *_ORIGIN), _supplier_rows),
     "items": (("buyer_id", "list", "rank", "item_id", "score", "reasons", *_ORIGIN), _item_rows),
     "backorder": (_RISK + _ORIGIN, _risk_rows),
 }
 
 
-def write(results: Iterable[Result], kind: str, path: Path) -> None:
+def write(results: Iterable[SheetResult], kind: str, path: Path) -> None:
     """A row for each ranked supplier or item, best first, or for each snapshot, riskiest first."""
     header, rows = _LAYOUTS[kind]
     if path.suffix.lower() == ".xlsx":
@@ -91,7 +91,7 @@ def csv_rows(path: Path) -> Iterator[RowWriter]:
         yield lambda row: writer.writerow(map(inert, row))
 
 
-def _write_workbook(header: Sequence[str], rows: Iterator[Row], title: str, path: Path) -> None:
+def _write_workbook(header: Sequence[str], rows: Iterator[SheetRow], title: str, path: Path) -> None:
     from xlsxwriter import Workbook
     from xlsxwriter.exceptions import FileCreateError
 

@@ -79,7 +79,7 @@ def _content(topic: Topic[M], value: bytes | None) -> Any:
 
 
 def _mapped(topic: Topic[M], mapping: Any, contents: list[object]) -> list[Any]:
-    from purveyor.schemas.files.records import map_records  # slow to import, and most topics have no mapping
+    from purveyor.schemas.files.records import map_records
 
     return [
         Dropped() if fields is None else Rejected(str(fields)) if isinstance(fields, ValueError) else fields

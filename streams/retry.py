@@ -29,7 +29,7 @@ class Refused(UserError):
     """A server is there, and will not have us with these settings. Waiting is no use."""
 
 
-async def persist(doing: str, attempt: Callable[[], Awaitable[T]], *, patience: float | None = None) -> T:
+async def retry_forever(doing: str, attempt: Callable[[], Awaitable[T]], *, patience: float | None = None) -> T:
     """Repeat `attempt` with backoff until it works, or raise its error after `patience` seconds."""
 
     def report(state: RetryCallState) -> None:

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from purveyor.streams.kafka import ensure_topics
-from purveyor.streams.registry import open_registry
-from purveyor.streams.shelf import Entry
+from purveyor.streams.kafka.cluster import ensure_topics
+from purveyor.streams.registry.files import RegistryEntry
+from purveyor.streams.registry.releases import open_registry
 
 PURVEYOR = [sys.executable, "-m", "purveyor.ops.cli"]
 _alive = []
@@ -45,7 +45,7 @@ def running(settings, command="worker", *arguments):
 def release(settings, model):
     async def publish():
         async with open_registry(settings) as registry:
-            await registry.publish(model, Entry(card=model.card, decision="released", reason="a test"))
+            await registry.publish(model, RegistryEntry(card=model.card, decision="released", reason="a test"))
 
     asyncio.run(publish())
 

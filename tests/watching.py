@@ -8,7 +8,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import redis
 
-from purveyor.streams.alert_state import open_alerts_key, state_keys
+from purveyor.streams.state.alerts import open_alerts_key, state_keys
 from tests.running import wait_for
 
 

@@ -14,7 +14,7 @@ from purveyor.ops.servers.kafka import Kafka
 from purveyor.ops.servers.redis import Redis
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import ALERTS
-from purveyor.streams import logs
+from purveyor.streams.monitoring import logs
 
 RATE = 20_000  # offered snapshots a second
 

@@ -19,9 +19,9 @@ from purveyor.models.model_file import ModelFile
 from purveyor.ops.servers.process import Child
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import SNAPSHOTS
-from purveyor.streams.kafka import Cluster, ensure_topics
-from purveyor.streams.registry import open_registry
-from purveyor.streams.shelf import Entry
+from purveyor.streams.kafka.cluster import Cluster, ensure_topics
+from purveyor.streams.registry.files import RegistryEntry
+from purveyor.streams.registry.releases import open_registry
 
 ROOT = Path(__file__).parents[2]
 _runs = count()
@@ -110,4 +110,4 @@ class Trial:
         await ensure_topics(self.settings)
         async with open_registry(self.settings) as registry:
             for model in models:
-                await registry.publish(model, Entry(card=model.card, decision="released", reason="benchmark"))
+                await registry.publish(model, RegistryEntry(card=model.card, decision="released", reason="benchmark"))

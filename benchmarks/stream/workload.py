@@ -7,7 +7,7 @@ from zlib import crc32
 import numpy as np
 import polars as pl
 
-from purveyor.models.backorder.scoring import Scorer, matrix
+from purveyor.models.backorder.scoring import BackorderScorer, matrix
 from purveyor.models.backorder.training import train
 from purveyor.models.model_file import ModelFile
 from purveyor.ops.demo import stock
@@ -37,7 +37,7 @@ class Workload:
 
 def make(size: int, settings: Settings) -> Workload:
     model = train(stock.generate(60_000, seed=1), settings)
-    scorer = Scorer(model, settings.backorder)
+    scorer = BackorderScorer(model, settings.backorder)
     table = stock.generate(size, seed=2)[SNAPSHOTS.name].drop(SNAPSHOTS.outcomes)
     risk = scorer.probabilities(matrix(table))
     # Rounding depends on the size of a batch, so an item that comes this close to a level has no one right answer.

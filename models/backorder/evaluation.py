@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from purveyor.models.backorder.labels import KNOWN_AT, SETTLED_AT, item_hashes, labelled
-from purveyor.models.backorder.scoring import Scorer
+from purveyor.models.backorder.scoring import BackorderScorer
 from purveyor.models.backorder.snapshots import LABEL, Floats, matrix
 from purveyor.models.backorder.training import training_rows
 from purveyor.models.kinds import NotEnoughData
@@ -51,7 +51,7 @@ def judge(
 ) -> NDArray[np.float64]:
     """PR-AUC in each of up to ten groups, which get equal shares of each outcome."""
     rows = labelled(recent, settings.backorder)
-    probabilities, y = Scorer(model, settings.backorder).probabilities(matrix(rows)), rows[LABEL].to_numpy()
+    probabilities, y = BackorderScorer(model, settings.backorder).probabilities(matrix(rows)), rows[LABEL].to_numpy()
     rng = np.random.default_rng(0)
     if shuffled:
         y = rng.permutation(y)

@@ -8,7 +8,7 @@ import numpy as np
 from purveyor.models.backorder.network import Network
 from purveyor.models.backorder.snapshots import AT, COLUMNS, FORECASTS, SALES, Floats, daily_demand
 
-Row = Mapping[str, float]  # the known columns, with "cover" in days where that is known
+SnapshotValues = Mapping[str, float]  # the known columns, with "cover" in days where that is known
 MOST = 3
 LEAST_EFFECT = 0.1  # in log-odds
 
@@ -21,7 +21,7 @@ def _counted(value: float, unit: str) -> str:
     return f"{amount(value)} {unit}{'' if value == 1 else 's'}"
 
 
-def stock(row: Row) -> str:
+def stock(row: SnapshotValues) -> str:
     units = row["national_inv"]
     if units <= 0:
         return f"Oversold by {_counted(-units, 'unit')}" if units else "Out of stock"
@@ -29,29 +29,29 @@ def stock(row: Row) -> str:
     return f"{_counted(units, 'unit')} in stock{cover}"
 
 
-def lead_time(row: Row) -> str:
+def lead_time(row: SnapshotValues) -> str:
     return f"Lead time of {_counted(row['lead_time'], 'week')}"
 
 
-def minimum(row: Row) -> str:
+def minimum(row: SnapshotValues) -> str:
     return f"Minimum stock is {_counted(row['min_bank'], 'unit')}"
 
 
-def _demand(periods: dict[str, int], words: str) -> Callable[[Row], str]:
-    def say(row: Row) -> str:
+def _demand(periods: dict[str, int], words: str) -> Callable[[SnapshotValues], str]:
+    def say(row: SnapshotValues) -> str:
         name = next(name for name in periods if row.get(name, 0) > 0)
         return f"{_counted(row[name], 'unit')} {words} {'month' if periods[name] == 1 else f'{periods[name]} months'}"
 
     return say
 
 
-def _transit(row: Row) -> str:
+def _transit(row: SnapshotValues) -> str:
     return (
         f"{_counted(row['in_transit_qty'], 'unit')} in transit" if row["in_transit_qty"] > 0 else "Nothing in transit"
     )
 
 
-def _performance(row: Row) -> str:
+def _performance(row: SnapshotValues) -> str:
     score = row["perf_6_month_avg"] if row.get("perf_6_month_avg", -1) >= 0 else row["perf_12_month_avg"]
     return f"The source's performance is {score:.0%}"
 
@@ -59,7 +59,7 @@ def _performance(row: Row) -> str:
 @dataclass(frozen=True)
 class Fact:
     columns: tuple[str, ...]
-    say: Callable[[Row], str]
+    say: Callable[[SnapshotValues], str]
     without: float = np.nan  # what the columns hold once the fact is taken away
 
 
@@ -108,7 +108,7 @@ def strongest(network: Network, x: Floats) -> list[list[Fact]]:
     ]
 
 
-def of_rule(row: Row) -> list[str]:
+def of_rule(row: SnapshotValues) -> list[str]:
     """What the plain rule went by."""
     if "cover" in row:
         return [stock(row), lead_time(row) if "lead_time" in row else "Lead time unknown"]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import f1_score, roc_auc_score
 
 from purveyor.models.backorder.evaluation import pr_auc, split
-from purveyor.models.backorder.scoring import RULE, Scorer
+from purveyor.models.backorder.scoring import RULE, BackorderScorer
 from purveyor.models.backorder.snapshots import LABEL, Floats, matrix
 from purveyor.models.backorder.training import deal, simulate, training_rows
 from purveyor.models.kinds import NotEnoughData, Progress, silent
@@ -17,7 +17,7 @@ from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import Tables
 
-Line = dict[str, str | float | int | None]
+ReportLine = dict[str, str | float | int | None]
 
 BUDGETS = (0.005, 0.01, 0.02, 0.05)  # shares of rows that raise an alert
 _BANDS = (0.001, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7)  # edges, for calibration
@@ -28,10 +28,10 @@ class Report:
     training_rows: int
     test_rows: int
     test_backorders: int
-    quality: list[Line] = field(default_factory=list)
-    budgets: list[Line] = field(default_factory=list)
-    calibration: list[Line] = field(default_factory=list)  # of the first model
-    parties: list[Line] = field(default_factory=list)
+    quality: list[ReportLine] = field(default_factory=list)
+    budgets: list[ReportLine] = field(default_factory=list)
+    calibration: list[ReportLine] = field(default_factory=list)  # of the first model
+    parties: list[ReportLine] = field(default_factory=list)
 
 
 def of_model(model: ModelFile, tables: Tables, settings: Settings) -> Report:
@@ -65,7 +65,7 @@ def _compare(models: dict[str, ModelFile | None], trained_on: int, rows: pl.Data
         raise NotEnoughData("The test rows all have the same outcome, so no order of them is better than another.")
     report = Report(trained_on, len(y), int(y.sum()))
     for name, model in models.items():
-        scorer = Scorer(model, settings.backorder)
+        scorer = BackorderScorer(model, settings.backorder)
         p = scorer.probabilities(x)
         report.quality.append(
             {
@@ -93,7 +93,7 @@ def hits(y: NDArray[np.bool_], p: Floats, alerts: int) -> float:
     return float(y[p > cut].sum() + y[p == cut].mean() * (alerts - (p > cut).sum()))
 
 
-def _calibration(y: NDArray[np.bool_], p: Floats) -> list[Line]:
+def _calibration(y: NDArray[np.bool_], p: Floats) -> list[ReportLine]:
     bands, edges = np.digitize(p, _BANDS), (0, *_BANDS, 1)
     return [
         {
@@ -106,10 +106,12 @@ def _calibration(y: NDArray[np.bool_], p: Floats) -> list[Line]:
     ]
 
 
-def _gain(name: str, past: pl.DataFrame, test: pl.DataFrame, together: ModelFile | None, settings: Settings) -> Line:
+def _gain(
+    name: str, past: pl.DataFrame, test: pl.DataFrame, together: ModelFile | None, settings: Settings
+) -> ReportLine:
     """PR-AUC on the party's own test rows. A party with too little data to train alone has the plain rule."""
     x, y = matrix(test), test[LABEL].to_numpy()
-    line: Line = {"party": name, "training_rows": len(past), "test_backorders": int(y.sum())}
+    line: ReportLine = {"party": name, "training_rows": len(past), "test_backorders": int(y.sum())}
     if not y.any():
         return line | dict.fromkeys(("alone_with", "alone", "together", "gain"))
     try:
@@ -118,5 +120,5 @@ def _gain(name: str, past: pl.DataFrame, test: pl.DataFrame, together: ModelFile
         own = simulate({name: past}, settings.model_copy(update={"federation": unshared}))
     except NotEnoughData:
         own = None
-    alone, joint = (pr_auc(y, Scorer(model, settings.backorder).probabilities(x)) for model in (own, together))
+    alone, joint = (pr_auc(y, BackorderScorer(model, settings.backorder).probabilities(x)) for model in (own, together))
     return line | {"alone_with": "model" if own else RULE, "alone": alone, "together": joint, "gain": joint - alone}

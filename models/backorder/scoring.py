@@ -16,7 +16,7 @@ from purveyor.schemas.settings import Settings
 from purveyor.schemas.settings.backorder import BackorderSettings
 from purveyor.schemas.tables import Tables, table_of
 
-__all__ = ["COLUMNS", "Scorer", "matrix", "score"]
+__all__ = ["COLUMNS", "BackorderScorer", "matrix", "score"]
 
 RULE = "days-of-cover"
 _MODEL_STEPS = (0.1, 0.3, 0.5)  # the probabilities at which medium, high and critical begin
@@ -24,7 +24,7 @@ _RULE_STEPS = (0.5, 0.75, 1.0)  # supply for the whole lead time, for a third of
 _SLICE = 20_000  # rows
 
 
-class Scorer:
+class BackorderScorer:
     """An alert fires at a probability of `threshold` or more, and resolves under `clear`. No model is the rule."""
 
     def __init__(self, model: ModelFile | None, settings: BackorderSettings) -> None:
@@ -72,7 +72,7 @@ def _rounded(values: np.ndarray[Any, Any]) -> list[float | None]:
 
 def score(model: ModelFile | None, tables: Tables, settings: Settings) -> Iterator[dict[str, Any]]:
     """An undated row is as of now, as it would be if it were published."""
-    scorer, now = Scorer(model, settings.backorder), datetime.now(UTC)
+    scorer, now = BackorderScorer(model, settings.backorder), datetime.now(UTC)
     for table in table_of(topics.SNAPSHOTS, tables).iter_slices(_SLICE):
         x = matrix(table)
         probabilities = scorer.probabilities(x)

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from purveyor.models.backorder.coordinator import Coordinator, plan
 from purveyor.models.backorder.labels import item_hashes, labelled
 from purveyor.models.backorder.party import Party
-from purveyor.models.federated.privacy import Noise, Releases, epsilon
+from purveyor.models.federated.privacy import Noise, NoisySums, epsilon
 from purveyor.models.kinds import NotEnoughData, Progress, silent
 from purveyor.models.model_file import ModelFile, Recipe
 from purveyor.schemas.errors import UserError
@@ -45,7 +45,7 @@ def training_rows(tables: Tables, settings: Settings) -> pl.DataFrame:
     return rows
 
 
-def noise_for(run: Plan, settings: Settings, releases: Releases) -> Noise | None:
+def noise_for(run: Plan, settings: Settings, releases: NoisySums) -> Noise | None:
     """The noise that a party's settings ask for."""
     own = settings.federation
     if own.epsilon is None:
@@ -60,7 +60,7 @@ def simulate(
 ) -> ModelFile:
     """Run a federation of these parties, each with its labelled rows."""
     coordinator = Coordinator(plan(settings, recipe))
-    parties = [Party(name, rows, noise_for(coordinator.plan, settings, Releases())) for name, rows in shares.items()]
+    parties = [Party(name, rows, noise_for(coordinator.plan, settings, NoisySums())) for name, rows in shares.items()]
     with threadpool_limits(1):  # the matrices are too small to gain from more
         while (task := coordinator.task).stage != "done":
             progress("Training", task.round / (task.plan.rounds + 2))

@@ -24,7 +24,7 @@ def epsilon(history: Iterable[tuple[float, int]], delta: float) -> float:
         return float(accountant.get_epsilon(delta, alphas=_ORDERS))
 
 
-class Releases(BaseModel):
+class NoisySums(BaseModel):
     """The noisy sums that a party has sent in one run."""
 
     multiplier: float = 0  # of the noise, if the whole budget went on one release
@@ -46,7 +46,7 @@ class Noise:
     It counts in `releases`, and goes on from there after a restart. Once the budget is spent, every sum is zero.
     """
 
-    def __init__(self, budget: float, delta: float, allowed: int, releases: Releases) -> None:
+    def __init__(self, budget: float, delta: float, allowed: int, releases: NoisySums) -> None:
         from scipy.optimize import brentq
 
         self.rng = np.random.default_rng()  # seeded by the system: noise that others could repeat would hide nothing

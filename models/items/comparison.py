@@ -8,13 +8,13 @@ import numpy as np
 
 from purveyor.models import ranking_metrics
 from purveyor.models.items import evaluation
-from purveyor.models.items.catalogue import incidence
-from purveyor.models.items.ledger import Case
-from purveyor.models.items.linear import ACTIVE, ease
-from purveyor.models.items.questions import Lists, Question
-from purveyor.models.items.recommender import Recommender
-from purveyor.models.items.training import Training
-from purveyor.models.items.tree import Depth
+from purveyor.models.items.data.catalogue import incidence
+from purveyor.models.items.data.order_log import Case
+from purveyor.models.items.data.product_tree import Depth
+from purveyor.models.items.data.questions import Lists, Question
+from purveyor.models.items.features.ease import ACTIVE, ease
+from purveyor.models.items.ranking.recommender import Recommender
+from purveyor.models.items.training import ItemTraining
 from purveyor.models.items.variant import ABLATIONS, Variant
 from purveyor.models.kinds import Progress, silent
 from purveyor.models.model_file import Recipe
@@ -27,7 +27,7 @@ EASE_PENALTIES = (1, 5, 25)
 
 
 @dataclass(frozen=True)
-class Line:
+class ItemComparisonLine:
     list: str
     group: str  # all, sparse or cold
     buyers: int
@@ -45,7 +45,7 @@ def compare(
     ablations: bool = False,
     depth: Depth = "name",
     progress: Progress = silent,
-) -> list[Line]:
+) -> list[ItemComparisonLine]:
     """Train on the earlier orders, and judge on the rest. `depth` is how much is told of a product before its order."""
     past, recent = evaluation.split(tables, settings)
     cases = [case.cut(depth) for case in evaluation.recent_cases(past, recent, settings)]
@@ -56,7 +56,7 @@ def compare(
     def report(run: int, step: str, done: float) -> None:
         progress(step, (run + done) / (1 + len(removals)))
 
-    training = Training(past, settings, variant, partial(report, 0))
+    training = ItemTraining(past, settings, variant, partial(report, 0))
     lines = list(_baselines(training, cases))
     model = training.run()
     models = {"GReS": replace(model, ranker={})}
@@ -65,18 +65,18 @@ def compare(
     for name, each in models.items():
         lines += measure(name, Recommender(each).recommend(questions), cases)
     for run, (name, removal) in enumerate(removals.items(), 1):
-        ablated = Training(past, settings, Variant(variant.encoder, recipe, **removal), partial(report, run))
+        ablated = ItemTraining(past, settings, Variant(variant.encoder, recipe, **removal), partial(report, run))
         lines += measure(name, Recommender(ablated.run(blended=False)).recommend(questions), cases)
     return sorted(lines, key=lambda line: (line.list, ("all", "sparse", "cold").index(line.group)))
 
 
-def measure(model: str, lists: Sequence[Lists], cases: Sequence[Case]) -> Iterator[Line]:
+def measure(model: str, lists: Sequence[Lists], cases: Sequence[Case]) -> Iterator[ItemComparisonLine]:
     orders = np.array([len({at for times in case.history.ordered.values() for at in times}) for case in cases])
     groups = {"all": orders >= 0, "sparse": (orders > 0) & (orders <= SPARSE), "cold": orders == 0}
     for name, (found, wanted) in evaluation.outcomes(lists, cases, max(KS)).items():
         for group, members in groups.items():
             if (judged := members & (wanted > 0)).any():
-                yield Line(
+                yield ItemComparisonLine(
                     name,
                     group,
                     int(judged.sum()),
@@ -87,14 +87,14 @@ def measure(model: str, lists: Sequence[Lists], cases: Sequence[Case]) -> Iterat
                 )
 
 
-def _baselines(training: Training, cases: Sequence[Case]) -> Iterator[Line]:
+def _baselines(training: ItemTraining, cases: Sequence[Case]) -> Iterator[ItemComparisonLine]:
     """EASE is given the penalty that is best on these very cases. Popularity breaks its ties."""
     catalogue = training.catalogue
     ordered = incidence([history.ordered for history in training.ledger.histories().values()], catalogue.row)
     popularity = ordered.sum(0) / ordered.nnz
     known = incidence([case.history.ordered for case in cases], catalogue.row)
 
-    def lines(name: str, penalty: float | None) -> list[Line]:
+    def lines(name: str, penalty: float | None) -> list[ItemComparisonLine]:
         weights = None if penalty is None else ease(ordered, penalty, ACTIVE)
         lists = []
         for row in range(len(cases)):

@@ -8,9 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from purveyor.models import ranking_metrics
-from purveyor.models.items.history import DAY
-from purveyor.models.items.ledger import Case, Ledger, order_times
-from purveyor.models.items.questions import Lists, Question
+from purveyor.models.items.data.buyer_history import DAY
+from purveyor.models.items.data.order_log import Case, OrderLog, order_times
+from purveyor.models.items.data.questions import Lists, Question
 from purveyor.models.items.scoring import ranker_of
 from purveyor.models.kinds import NotEnoughData
 from purveyor.models.model_file import ModelFile
@@ -52,7 +52,7 @@ def judge(
 ) -> NDArray[np.float64]:
     """NDCG@10 for each buyer: the mean over the two lists, or that of `next_order` if the buyer tried nothing new."""
     cases = [case.cut("name") for case in recent_cases(past, recent, settings)]
-    lists = ranker_of(model, Ledger.of(past)).recommend([Question(case.buyer, case.history) for case in cases])
+    lists = ranker_of(model, OrderLog.of(past)).recommend([Question(case.buyer, case.history) for case in cases])
     if shuffled:
         cases = [cases[place] for place in np.random.default_rng(0).permutation(len(cases))]
     new, following = (ranking_metrics.ndcg(*found, 10) for found in outcomes(lists, cases, 10).values())
@@ -64,7 +64,7 @@ def recent_cases(past: Tables, recent: Tables, settings: Settings) -> list[Case]
     both = {
         each.name: pl.concat([table_of(each, past), table_of(each, recent)], how="diagonal_relaxed") for each in learned
     }
-    ledger, orders = Ledger.of(both), both[topics.ORDERS.name]
+    ledger, orders = OrderLog.of(both), both[topics.ORDERS.name]
     later = orders.select("buyer_id", at=order_times(orders)).slice(len(table_of(topics.ORDERS, past)))
     starts, cases = dict(later.group_by("buyer_id").min().iter_rows()), []
     for buyer, baskets in sorted(ledger.by_buyer().items()):

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from purveyor.models.items.item_model import ItemModel
-from purveyor.models.items.ledger import Ledger
-from purveyor.models.items.plain_rule import Popularity
-from purveyor.models.items.questions import DEFAULT_K, Question
-from purveyor.models.items.recommender import Recommender
+from purveyor.models.items.data.order_log import OrderLog
+from purveyor.models.items.data.questions import DEFAULT_K, Question
+from purveyor.models.items.model import ItemModel
+from purveyor.models.items.ranking.fallback import Popularity
+from purveyor.models.items.ranking.recommender import Recommender
 from purveyor.models.model_file import ModelFile
 from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
@@ -18,7 +18,7 @@ BATCH = 4096
 
 def score(model: ModelFile | None, tables: Tables, settings: Settings) -> Iterator[dict[str, Any]]:
     """What the tables say of a buyer is added to what the model knows."""
-    ledger, version = Ledger.of(tables, written=1), model.card.version if model else None
+    ledger, version = OrderLog.of(tables, written=1), model.card.version if model else None
     asked_k: dict[str, int] = {}
     for topic in (topics.PRODUCTS, topics.ORDERS):
         asked_k.update(table_of(topic, tables).select("buyer_id", "k").drop_nulls().iter_rows())
@@ -32,5 +32,5 @@ def score(model: ModelFile | None, tables: Tables, settings: Settings) -> Iterat
             yield lists.as_answer(topics.message_id(buyer, k, history.to_bytes()), buyer, version)
 
 
-def ranker_of(model: ModelFile | None, ledger: Ledger) -> Recommender | Popularity:
+def ranker_of(model: ModelFile | None, ledger: OrderLog) -> Recommender | Popularity:
     return Recommender(ItemModel.from_tensors(model.tensors)) if model else Popularity(ledger.buyer_counts())

@@ -9,20 +9,20 @@ from functools import partial
 import numpy as np
 import torch
 
-from purveyor.models.items import graph
-from purveyor.models.items.blend import fit_ranker
-from purveyor.models.items.catalogue import SPARE, Catalogue, Floats, unit_rows
-from purveyor.models.items.context import Product, products_of
-from purveyor.models.items.encoder import encode
-from purveyor.models.items.forest import Forest
-from purveyor.models.items.gres import Fitting, Gres
-from purveyor.models.items.history import DAY
-from purveyor.models.items.holdout import Holdout
-from purveyor.models.items.item_model import ItemModel, digest
-from purveyor.models.items.ledger import Ledger
-from purveyor.models.items.lessons import Lessons
-from purveyor.models.items.linear import Demand
-from purveyor.models.items.precedents import Precedents
+from purveyor.models.items.data.buyer_batch import ListedProduct, products_of
+from purveyor.models.items.data.buyer_history import DAY
+from purveyor.models.items.data.catalogue import SPARE, Catalogue, Floats, unit_rows
+from purveyor.models.items.data.examples import Examples
+from purveyor.models.items.data.holdout import Holdout
+from purveyor.models.items.data.order_log import OrderLog
+from purveyor.models.items.features.ease import Demand
+from purveyor.models.items.features.similar_products import SimilarProducts
+from purveyor.models.items.gres import node2vec
+from purveyor.models.items.gres.bert import encode
+from purveyor.models.items.gres.network import Fitting, Gres
+from purveyor.models.items.gres.tree_batch import TreeBatch
+from purveyor.models.items.model import ItemModel, digest
+from purveyor.models.items.ranking.ranker import fit_ranker
 from purveyor.models.items.variant import Variant
 from purveyor.models.kinds import NotEnoughData, Progress, silent
 from purveyor.models.model_file import Card, ModelFile, Recipe
@@ -36,7 +36,7 @@ EPOCHS, MOST_STEPS = 30, 700
 
 
 def train(tables: Tables, settings: Settings, *, recipe: Recipe = "default", progress: Progress = silent) -> ModelFile:
-    model = Training(tables, settings, Variant(settings.items.encoder, recipe), progress).run()
+    model = ItemTraining(tables, settings, Variant(settings.items.encoder, recipe), progress).run()
     times = table_of(topics.ORDERS, tables)["ordered_at"]
     card = Card(
         kind="items",
@@ -49,12 +49,12 @@ def train(tables: Tables, settings: Settings, *, recipe: Recipe = "default", pro
     return ModelFile(card, model.to_tensors())
 
 
-class Training:
+class ItemTraining:
     def __init__(self, tables: Tables, settings: Settings, variant: Variant, progress: Progress = silent) -> None:
         self.variant, self.progress = variant, progress
         self._read = partial(encode, variant.encoder, level_positions=variant.level_positions)
         progress("Reading orders", 0)
-        self.ledger = ledger = Ledger.of(tables)
+        self.ledger = ledger = OrderLog.of(tables)
         if (orders := len(ledger.baskets)) < LEAST_ORDERS:
             raise NotEnoughData(f"Item recommendations need {LEAST_ORDERS} orders, and there are {orders}.")
         items = table_of(topics.ITEMS, tables).select("item_id", "name", "category").iter_rows()
@@ -66,7 +66,7 @@ class Training:
         self.profiles = dict(table_of(topics.BUYERS, tables).select("buyer_id", "profile").iter_rows())
         self.buyers = sorted({*ledger.menus, *self.profiles})
         self.cases = ledger.cases(settings.items.horizon_days * DAY)
-        self.lessons = Lessons.of(ledger, self.cases, self.catalogue, variant.recipe)
+        self.lessons = Examples.of(ledger, self.cases, self.catalogue, variant.recipe)
         self.nothing = Holdout(2**62, {})
         self.holdout = Holdout.of(ledger.baskets, self.cases) if variant.recipe == "default" else self.nothing
 
@@ -109,10 +109,10 @@ class Training:
         products, names = self.lessons.context.products, [((0, name),) for name in catalogue.names]
         read = self._read(names, progress=lambda step, done: self.progress(step, 0.02 + 0.08 * done)).astype(np.float32)
         reading = partial(self._read, progress=lambda step, done: self.progress(step, 0.1 + 0.27 * done))
-        forest = Forest.of(products, catalogue, variant, reading)
+        forest = TreeBatch.of(products, catalogue, variant, reading)
         self.progress("Walking the graph of orders", 0.37)
         earlier, profiles = self._demand(self.holdout), [self.profiles.get(buyer, "") for buyer in self.buyers]
-        domain_a = graph.embed(catalogue, profiles, earlier.by_buyer(np.ones(len(earlier.at))))
+        domain_a = node2vec.embed(catalogue, profiles, earlier.by_buyer(np.ones(len(earlier.at))))
         network = Gres(catalogue, variant, domain_a, np.pad(read, ((0, SPARE), (0, 0))))
         return Fitting(network, self.lessons, forest, self._demand(self.nothing))
 
@@ -140,13 +140,13 @@ class Training:
         fresh, until = lessons.context.fresh, int(latest(demand.at, 365 * DAY))
         taught = np.flatnonzero(lessons.plainest & ~self._held(without) & (np.diff(fresh.indptr) > 0))
         terms = fresh[taught] @ catalogue.term_matrix([product.tree for product in lessons.context.products])
-        precedents = Precedents.of(catalogue, unit_rows(terms), lessons.ordered[taught])
+        precedents = SimilarProducts.of(catalogue, unit_rows(terms), lessons.ordered[taught])
         links = demand.neighbours(), demand.namesakes(catalogue)
         return ItemModel(catalogue, self.variant, self.buyers, demand.trends(until), *links, precedents)
 
-    def _with_gres(self, model: ItemModel, fitting: Fitting, products: list[Product]) -> ItemModel:
+    def _with_gres(self, model: ItemModel, fitting: Fitting, products: list[ListedProduct]) -> ItemModel:
         model = replace(model, gres=fitting.served.export())
         if not self.lessons.context.products:
             return model
-        vectors = model.embed(Forest.of(products, self.catalogue, self.variant, self._read))
+        vectors = model.embed(TreeBatch.of(products, self.catalogue, self.variant, self._read))
         return replace(model, products=dict(zip(map(digest, products), vectors, strict=True)))

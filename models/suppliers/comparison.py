@@ -12,13 +12,13 @@ from purveyor.models import ranking_metrics
 from purveyor.models.kinds import NotEnoughData, Progress, silent
 from purveyor.models.model_file import Recipe
 from purveyor.models.suppliers import evaluation
-from purveyor.models.suppliers.activity import MostActive
-from purveyor.models.suppliers.blend import Blend
-from purveyor.models.suppliers.directory import Directory
-from purveyor.models.suppliers.fm_fitting import BprSettings
-from purveyor.models.suppliers.history import History, events_in_order
-from purveyor.models.suppliers.paper import PaperModel
-from purveyor.models.suppliers.scorer import Scorer
+from purveyor.models.suppliers.data.history import EventHistory, events_in_order
+from purveyor.models.suppliers.fm.fit import BprSettings
+from purveyor.models.suppliers.fm.paper import PaperModel
+from purveyor.models.suppliers.ranking.blend import Blend
+from purveyor.models.suppliers.ranking.scorer import SupplierScorer
+from purveyor.models.suppliers.shortlist.fallback import MostActive
+from purveyor.models.suppliers.shortlist.supplier_index import SupplierIndex
 from purveyor.models.suppliers.training import FEWEST_EVENTS, fit_blend
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.settings.suppliers import SupplierSettings
@@ -33,14 +33,14 @@ BPR_CHOICES = (
     BprSettings(factors=64, rate=0.2, regularisation=1.0, negatives=4),
 )
 
-Contenders = Mapping[str, Callable[[History], Scorer]]
+Contenders = Mapping[str, Callable[[EventHistory], SupplierScorer]]
 """Ways to fit a scorer, by name."""
-Round = tuple[History, History]
+Fold = tuple[EventHistory, EventHistory]
 """The cases to learn from, and those to be judged on."""
 
 
 @dataclass(frozen=True)
-class Line:
+class SupplierComparisonLine:
     model: str
     k: int
     precision: float
@@ -53,18 +53,18 @@ class Line:
 class Comparison:
     events: int
     rounds: int
-    lines: list[Line]
+    lines: list[SupplierComparisonLine]
 
 
 def contenders(settings: SupplierSettings, recipe: Recipe, *, tuned: bool, replayed: bool) -> Contenders:
     """With `tuned`, each BPR fit is chosen by inner folds. With `replayed`, the blend keeps its first ranker."""
 
-    def bpr(history: History, language: str | None) -> Scorer:
+    def bpr(history: EventHistory, language: str | None) -> SupplierScorer:
         return PaperModel.fit(history, language, _tune(history, language, settings) if tuned else BprSettings())
 
     latest: Blend | None = None
 
-    def blend(history: History) -> Scorer:
+    def blend(history: EventHistory) -> SupplierScorer:
         nonlocal latest
         latest = fit_blend(history, settings, ranker=latest.ranker if latest and replayed else None)
         return latest
@@ -77,12 +77,12 @@ def contenders(settings: SupplierSettings, recipe: Recipe, *, tuned: bool, repla
     }
 
 
-def by_time(tables: Tables, settings: Settings) -> list[Round]:
+def by_time(tables: Tables, settings: Settings) -> list[Fold]:
     past, recent = evaluation.split(tables, settings)
-    return [(_enough(History.of(past)), History.of(recent))]
+    return [(_enough(EventHistory.of(past)), EventHistory.of(recent))]
 
 
-def folds(history: History, count: int) -> list[Round]:
+def folds(history: EventHistory, count: int) -> list[Fold]:
     """Random folds of whole events, each with its lots."""
     event_of = np.cumsum(~history.is_lot) - 1
     fold_of = (np.random.default_rng(0).permutation(len(history) - history.is_lot.sum()) % count)[event_of]
@@ -92,8 +92,8 @@ def folds(history: History, count: int) -> list[Round]:
     ]
 
 
-def cross_validation(tables: Tables) -> list[Round]:
-    return folds(_enough(History.of(tables), 2 * FEWEST_EVENTS), OUTER_FOLDS)
+def cross_validation(tables: Tables) -> list[Fold]:
+    return folds(_enough(EventHistory.of(tables), 2 * FEWEST_EVENTS), OUTER_FOLDS)
 
 
 class Replay:
@@ -115,7 +115,7 @@ class Replay:
     def __len__(self) -> int:
         return len(self._periods)
 
-    def __iter__(self) -> Iterator[Round]:
+    def __iter__(self) -> Iterator[Fold]:
         for now, ids in self._periods:
             known = self._events.filter(pl.col("created_at") < now - self._delay)["event_id"]
             past = {
@@ -123,15 +123,15 @@ class Replay:
                 PARTICIPATIONS.name: evaluation.known_by(table_of(PARTICIPATIONS, self._tables), now),
             }
             coming = {**self._recent, EVENTS.name: self._recent[EVENTS.name].filter(pl.col("event_id").is_in(ids))}
-            yield _enough(History.of(past)), History.of(coming)
+            yield _enough(EventHistory.of(past)), EventHistory.of(coming)
 
 
 def compare(
-    rounds: Sequence[Round] | Replay,
+    rounds: Sequence[Fold] | Replay,
     fits: Contenders,
     ks: Sequence[int],
     settings: SupplierSettings,
-    directory: Directory | None = None,
+    directory: SupplierIndex | None = None,
     progress: Progress = silent,
 ) -> Comparison:
     """Mean figures over the judged events of all rounds. Each k reads the start of one list, of the largest."""
@@ -152,11 +152,11 @@ def compare(
             ndcg = ranking_metrics.ndcg(found, counts, k)
             figures = ranking_metrics.precision(found, k), ranking_metrics.recall(found, counts, k), ndcg
             precision, recall, mean = (float(figure.mean()) for figure in figures)
-            lines.append(Line(name, k, precision, recall, mean, float(ndcg.std() / len(ndcg) ** 0.5)))
+            lines.append(SupplierComparisonLine(name, k, precision, recall, mean, float(ndcg.std() / len(ndcg) ** 0.5)))
     return Comparison(len(wanted), len(rounds), lines)
 
 
-def _tune(history: History, language: str | None, settings: SupplierSettings) -> BprSettings:
+def _tune(history: EventHistory, language: str | None, settings: SupplierSettings) -> BprSettings:
     inner = folds(history, INNER_FOLDS)
 
     def ndcg(choice: BprSettings) -> float:
@@ -166,7 +166,7 @@ def _tune(history: History, language: str | None, settings: SupplierSettings) ->
     return max(BPR_CHOICES, key=ndcg)
 
 
-def _enough(history: History, fewest: int = FEWEST_EVENTS) -> History:
+def _enough(history: EventHistory, fewest: int = FEWEST_EVENTS) -> EventHistory:
     if (events := int((~history.is_lot).sum())) < fewest:
         raise NotEnoughData(f"This needs {fewest} events whose participants are known in time, and there are {events}.")
     return history

@@ -12,12 +12,12 @@ from purveyor.models import ranking_metrics
 from purveyor.models.kinds import NotEnoughData
 from purveyor.models.model_file import ModelFile
 from purveyor.models.suppliers import storage
-from purveyor.models.suppliers.activity import MostActive
-from purveyor.models.suppliers.directory import Directory
-from purveyor.models.suppliers.history import History, events_in_order, outcomes
-from purveyor.models.suppliers.query import Query
-from purveyor.models.suppliers.scorer import Scorer
-from purveyor.models.suppliers.shortlist import Shortlister
+from purveyor.models.suppliers.data.history import EventHistory, events_in_order, outcomes
+from purveyor.models.suppliers.data.query import Query
+from purveyor.models.suppliers.ranking.scorer import SupplierScorer
+from purveyor.models.suppliers.shortlist.fallback import MostActive
+from purveyor.models.suppliers.shortlist.shortlist import Shortlister
+from purveyor.models.suppliers.shortlist.supplier_index import SupplierIndex
 from purveyor.models.suppliers.training import FEWEST_EVENTS
 from purveyor.schemas.inputs import Requirements
 from purveyor.schemas.settings import Settings
@@ -58,27 +58,31 @@ def split(tables: Tables, settings: Settings, since: datetime | None = None) -> 
     return {**tables, **past}, {**tables, **recent}
 
 
-def cases(history: History) -> tuple[list[Query], list[set[str]]]:
+def cases(history: EventHistory) -> tuple[list[Query], list[set[str]]]:
     """Each event, and everyone who took part in it at any stage."""
     rows = np.flatnonzero(~history.is_lot).tolist()
     return [history.queries[row] for row in rows], [set(history.participants(row)) for row in rows]
 
 
-def directory_of(tables: Tables) -> Directory:
+def directory_of(tables: Tables) -> SupplierIndex:
     """Without its blocks, which are today's and say nothing of who could bid in the past."""
-    return Directory(to_messages(SUPPLIERS, table_of(SUPPLIERS, tables).drop("blocked")))
+    return SupplierIndex(to_messages(SUPPLIERS, table_of(SUPPLIERS, tables).drop("blocked")))
 
 
 def rankings(
-    scorer: Scorer, queries: Sequence[Query], k: int, settings: SupplierSettings, directory: Directory | None = None
+    scorer: SupplierScorer,
+    queries: Sequence[Query],
+    k: int,
+    settings: SupplierSettings,
+    directory: SupplierIndex | None = None,
 ) -> list[list[str]]:
     """The ids on each query's shortlist. `include` is ignored, as it gives part of the answer away."""
-    shortlister = Shortlister(scorer, directory or Directory(), settings)
+    shortlister = Shortlister(scorer, directory or SupplierIndex(), settings)
     asked = [(replace(query, requirements=_filters(query, directory)), k) for query in queries]
     return [[entry["supplier_id"] for entry in found["suppliers"]] for found in shortlister.lists(asked)]
 
 
-def _filters(query: Query, directory: Directory | None) -> Requirements | None:
+def _filters(query: Query, directory: SupplierIndex | None) -> Requirements | None:
     if query.requirements is None:
         return None
     # With no directory to meet them in, regions and capabilities would empty every list.
@@ -90,7 +94,7 @@ def judge(
     model: ModelFile | None, past: Tables, recent: Tables, settings: Settings, *, shuffled: bool = False
 ) -> NDArray[np.float64]:
     """NDCG@10 for each recent event."""
-    queries, wanted = cases(History.of(recent))
+    queries, wanted = cases(EventHistory.of(recent))
     if shuffled:
         wanted = [wanted[row] for row in np.random.default_rng(0).permutation(len(wanted))]
     scorer = storage.load(model) if model else MostActive.of(past)

@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from purveyor.models.model_file import ModelFile, pack, unpack
-from purveyor.models.suppliers.blend import Blend
-from purveyor.models.suppliers.scorer import Scorer
+from purveyor.models.suppliers.ranking.blend import Blend
+from purveyor.models.suppliers.ranking.scorer import SupplierScorer
 from purveyor.schemas.errors import UserError
 
 LAYOUT = 1
 _HALVED = ("_factors", ".directions", ".signals")  # the large tables, which lose nothing that matters in 16 bits
 
-Tensors = dict[str, NDArray[Any]]
+ModelTensors = dict[str, NDArray[Any]]
 
 
-def _flatten(value: Any, name: str) -> Tensors:
+def _flatten(value: Any, name: str) -> ModelTensors:
     if is_dataclass(value):
         parts = (_flatten(getattr(value, field.name), f"{name}.{field.name}") for field in fields(value))
         return {path: tensor for part in parts for path, tensor in part.items()}
@@ -27,7 +27,7 @@ def _flatten(value: Any, name: str) -> Tensors:
     return {f"{name}.json": np.frombuffer(zlib.compress(pack(value).data, 1), np.uint8)}
 
 
-def _restore(kind: Any, name: str, tensors: Tensors) -> Any:
+def _restore(kind: Any, name: str, tensors: ModelTensors) -> Any:
     if get_origin(kind) is None and isinstance(kind, type) and is_dataclass(kind):
         hints = get_type_hints(kind)
         return kind(*(_restore(hints[field.name], f"{name}.{field.name}", tensors) for field in fields(kind)))
@@ -36,22 +36,22 @@ def _restore(kind: Any, name: str, tensors: Tensors) -> Any:
     return unpack(np.frombuffer(zlib.decompress(tensors[f"{name}.json"].data), np.uint8))
 
 
-def to_tensors(scorer: Scorer, directory: list[dict[str, Any]]) -> Tensors:
+def to_tensors(scorer: SupplierScorer, directory: list[dict[str, Any]]) -> ModelTensors:
     return {"layout": np.array([LAYOUT]), **_flatten(scorer, "model"), **_flatten(directory, "directory")}
 
 
-def load(model: ModelFile) -> Scorer:
+def load(model: ModelFile) -> SupplierScorer:
     card = model.card
     if card.kind != "suppliers":
         raise UserError(f"Model {card.version} is for {card.kind}, not suppliers.")
     if "layout" not in model.tensors or model.tensors["layout"][0] > LAYOUT:
         raise UserError(f"Model {card.version} has a layout that this Purveyor does not know. Upgrade it.")
-    kind: type[Scorer] = Blend
+    kind: type[SupplierScorer] = Blend
     if card.recipe == "paper":
-        from purveyor.models.suppliers.paper import PaperModel  # with its lemmatiser, which the default does without
+        from purveyor.models.suppliers.fm.paper import PaperModel
 
         kind = PaperModel
-    scorer: Scorer = _restore(kind, "model", model.tensors)
+    scorer: SupplierScorer = _restore(kind, "model", model.tensors)
     return scorer
 
 

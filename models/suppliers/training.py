@@ -8,16 +8,16 @@ from threadpoolctl import threadpool_limits
 from purveyor.models.kinds import NotEnoughData, Progress, silent
 from purveyor.models.model_file import Card, ModelFile, Recipe
 from purveyor.models.suppliers import storage
-from purveyor.models.suppliers.blend import Blend
-from purveyor.models.suppliers.fm_fitting import BprSettings
-from purveyor.models.suppliers.history import History
-from purveyor.models.suppliers.lessons import CUTS, fit_signals, rehearse
-from purveyor.models.suppliers.paper import PaperModel
-from purveyor.models.suppliers.query import DAY, Query
-from purveyor.models.suppliers.ranker import Ranker
-from purveyor.models.suppliers.ranker_fitting import Lesson, fit_ranker
-from purveyor.models.suppliers.scorer import Scorer
-from purveyor.models.suppliers.vocabulary import Vocabulary
+from purveyor.models.suppliers.data.history import EventHistory
+from purveyor.models.suppliers.data.query import DAY, Query
+from purveyor.models.suppliers.data.vocabulary import Vocabulary
+from purveyor.models.suppliers.fm.fit import BprSettings
+from purveyor.models.suppliers.fm.paper import PaperModel
+from purveyor.models.suppliers.ranking.backtests import CUTS, backtest, fit_signals
+from purveyor.models.suppliers.ranking.blend import Blend
+from purveyor.models.suppliers.ranking.fit import RankerExamples, fit_ranker
+from purveyor.models.suppliers.ranking.ranker import Ranker
+from purveyor.models.suppliers.ranking.scorer import SupplierScorer
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.settings.suppliers import SupplierSettings
 from purveyor.schemas.tables import Tables, table_of
@@ -28,14 +28,14 @@ FEWEST_EVENTS = 10
 
 def train(tables: Tables, settings: Settings, *, recipe: Recipe = "default", progress: Progress = silent) -> ModelFile:
     progress("Joining events with their outcomes", 0)
-    history = History.of(tables)
+    history = EventHistory.of(tables)
     events = int((~history.is_lot).sum())
     if events < FEWEST_EVENTS:
         raise NotEnoughData(
             f"A supplier model needs at least {FEWEST_EVENTS} events with known participants, and there are {events}. "
             "Give events `participants` or `winners`, or add participations with their `event_id`."
         )
-    scorer: Scorer
+    scorer: SupplierScorer
     if recipe == "paper":
         progress("Fitting the FM by BPR", 0.1)
         scorer = PaperModel.fit(history, settings.suppliers.paper_language, BprSettings())
@@ -55,7 +55,7 @@ def train(tables: Tables, settings: Settings, *, recipe: Recipe = "default", pro
 
 
 def fit_blend(
-    history: History, settings: SupplierSettings, progress: Progress = silent, ranker: Ranker | None = None
+    history: EventHistory, settings: SupplierSettings, progress: Progress = silent, ranker: Ranker | None = None
 ) -> Blend:
     """With a `ranker` from an earlier fit, only the signals are fitted."""
     # The products are small: more threads are no faster, and would change the rounding from machine to machine.
@@ -63,10 +63,10 @@ def fit_blend(
         progress("Reading descriptions", 0.05)
         vocabulary, encoded = Vocabulary.learn(history.queries)
         if ranker is None:
-            lessons: list[Lesson] = []
+            lessons: list[RankerExamples] = []
             for number, cut in enumerate(CUTS):
                 progress("Rehearsing on earlier events", 0.1 + 0.6 * number / len(CUTS))
-                lessons += rehearse(history, encoded, vocabulary, settings, cut)
+                lessons += backtest(history, encoded, vocabulary, settings, cut)
             progress("Fitting the ranker", 0.7)
             ranker = fit_ranker(lessons)
         progress("Fitting the FM on all events", 0.8)

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from datetime import timedelta
 
     from purveyor.schemas.settings import Settings
-    from purveyor.streams.open_alerts import OpenAlerts
+    from purveyor.streams.alerts.search import OpenAlerts
 
 app = typer.Typer(help="List and snooze open backorder alerts.", no_args_is_help=True)
-Severity = StrEnum("Severity", ["critical", "high", "medium", "low"])
+SeverityChoice = StrEnum("SeverityChoice", ["critical", "high", "medium", "low"])
 Sku = Annotated[str, typer.Argument(help="The item.")]
 Location = Annotated[str | None, typer.Option(help="One location; otherwise all at which its alert is open.")]
 
@@ -29,7 +29,7 @@ _UNITS = "seconds", "minutes", "hours", "days", "weeks"
 def list_alerts(
     settings: "Settings",
     search: Annotated[str, typer.Option(help="Words in the SKU, location or reasons.")] = "",
-    severity: Annotated[list[Severity] | None, typer.Option(help="Only these.", case_sensitive=False)] = None,
+    severity: Annotated[list[SeverityChoice] | None, typer.Option(help="Only these.", case_sensitive=False)] = None,
     snoozed: Annotated[bool, typer.Option("--snoozed", help="Only those that are snoozed.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="The snoozed ones too.")] = False,
     count: Annotated[int | None, typer.Option(min=1, help=f"At most this many; {_AT_A_TERMINAL} in a table.")] = None,
@@ -41,7 +41,7 @@ def list_alerts(
     from purveyor.ops.cli.terminal import err, out
     from purveyor.ops.results import render
     from purveyor.schemas.topics import ALERTS
-    from purveyor.streams.snoozes import Snoozes
+    from purveyor.streams.alerts.snoozes import Snoozes
 
     settings, alerts = _open_alerts(settings)
     active = Snoozes(settings).active()
@@ -80,7 +80,7 @@ def wake(sku: Sku, settings: "Settings", location: Location = None) -> None:
 
 def _set(settings: "Settings", sku: str, location: str | None, length: "timedelta") -> None:
     from purveyor.ops.cli.terminal import plain
-    from purveyor.streams.snoozes import Snoozes
+    from purveyor.streams.alerts.snoozes import Snoozes
 
     settings, alerts = _open_alerts(settings)
     snoozes, places = Snoozes(settings), alerts.locations(sku)
@@ -102,11 +102,11 @@ def _set(settings: "Settings", sku: str, location: str | None, length: "timedelt
 def _open_alerts(settings: "Settings") -> tuple["Settings", "OpenAlerts"]:
     from purveyor.ops.cli.reaching import run
     from purveyor.ops.servers.discovery import connected
-    from purveyor.streams import cache
-    from purveyor.streams.open_alerts import OpenAlerts
+    from purveyor.streams.alerts.search import OpenAlerts
+    from purveyor.streams.state.redis import connect_redis
 
     async def read() -> OpenAlerts:
-        async with cache.connect(settings) as redis:
+        async with connect_redis(settings) as redis:
             return await OpenAlerts.read(redis, settings)
 
     settings = connected(settings)

@@ -19,7 +19,7 @@ def dashboard(settings: "Settings") -> None:
 
     from purveyor.ops.dashboard.server import run_dashboard
     from purveyor.ops.servers.discovery import connected
-    from purveyor.streams import logs
+    from purveyor.streams.monitoring import logs
 
     logs.configure(settings.log_level)
     uvloop.run(run_dashboard(connected(settings)))

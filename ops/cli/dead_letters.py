@@ -32,7 +32,7 @@ def list_letters(
 
     from purveyor.ops.cli.reaching import run
     from purveyor.ops.cli.terminal import err, out, table
-    from purveyor.streams.letters import Replayed, all_letters, brief
+    from purveyor.streams.dead_letters.read import Replayed, all_letters, brief
 
     settings, source = _connected(settings, topic)
     replayed, as_lines = Replayed(settings).times(), as_json or not sys.stdout.isatty()
@@ -80,7 +80,7 @@ def replay_letters(
     """Send letters back to their topics as they first arrived. Exits with 3 if any had to be left."""
     from purveyor.ops.cli.reaching import run
     from purveyor.ops.cli.terminal import plain
-    from purveyor.streams.replay import replay
+    from purveyor.streams.dead_letters.replay import replay
 
     if bool(ids) == bool(everything or (topic and not ids)):
         raise UserError("Name the letters to replay by their ids, or else give --all or --topic.")

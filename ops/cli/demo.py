@@ -24,9 +24,9 @@ def demo(
 
     err.print("Starting Kafka and Redis, and training on generated tenders, stock and restaurant orders...")
     from purveyor.ops.demo.show import Show
-    from purveyor.ops.demo.training import Training
+    from purveyor.ops.demo.training import DemoTraining
     from purveyor.ops.servers.service import serving, until_interrupted
-    from purveyor.streams import logs
+    from purveyor.streams.monitoring import logs
 
     with until_interrupted(), TemporaryDirectory(prefix="purveyor-demo-") as scratch:
         for name in list(os.environ):
@@ -41,7 +41,7 @@ def demo(
         settings = read_settings()
         logs.configure("warning")
         end = datetime.now(UTC).replace(microsecond=0)
-        training = Training(Path(scratch), end)
+        training = DemoTraining(Path(scratch), end)
         try:
             with serving(settings, logs=Path(scratch)) as service:
                 err.print("Purveyor is ready. Ctrl-C stops it and deletes its data.")

@@ -37,7 +37,7 @@ def items(
 
     tables = reader.tables(paths, KINDS["items"].learns_from)
 
-    from purveyor.models.items.comparison import KS, compare  # after the files, so that their errors come quickly
+    from purveyor.models.items.comparison import KS, compare
 
     with terminal.progress() as progress:
         lines = compare(tables, settings, recipe=recipe, ablations=ablations, depth=depth, progress=progress)

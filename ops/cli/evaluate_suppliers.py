@@ -48,7 +48,7 @@ def suppliers(
     if plot and (plot.suffix.lower() not in _PICTURES or not plot.parent.is_dir()):
         raise UserError(f"--plot {plot}: name a {', '.join(_PICTURES)} file in a folder that exists.")
     tables = reader.tables(paths, KINDS["suppliers"].learns_from)
-    rounds: list[comparison.Round] | comparison.Replay
+    rounds: list[comparison.Fold] | comparison.Replay
     if method == "replay":
         rounds = comparison.Replay(tables, settings, timedelta(every), timedelta(delay))
         how = f"replayed, with retraining every {every} days and outcomes {delay} days late"

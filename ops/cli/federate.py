@@ -36,10 +36,10 @@ def _federated(settings: "Settings", roster: Path | None, key: Path | None = Non
 def _attend(settings: "Settings", role: str, name: str | None, work: Coroutine[Any, Any, T]) -> T:
     """Do the work as a process that has metrics and health checks."""
     from purveyor.ops.cli import reaching
-    from purveyor.streams.presence import Presence
+    from purveyor.streams.monitoring.reporter import Reporter
 
     async def attended() -> T:
-        async with Presence(settings, role, name).shown():
+        async with Reporter(settings, role, name).shown():
             return await work
 
     return reaching.run(settings, attended())
@@ -107,8 +107,8 @@ def coordinate(
     """Lead a run: gather the parties' updates, round by round, and send them the model."""
     from purveyor.models.kinds import NotEnoughData
     from purveyor.ops.cli import terminal
-    from purveyor.streams.federation import coordinating
-    from purveyor.streams.federation.progress import share_done
+    from purveyor.streams.federation import coordinator as coordinating
+    from purveyor.streams.federation.status import share_done
 
     check_writable(out)
     settings = _federated(settings, roster, key)
@@ -155,9 +155,10 @@ def join(
     from purveyor.models.kinds import KINDS
     from purveyor.ops.cli import reaching, terminal
     from purveyor.ops.servers.discovery import connected
-    from purveyor.streams.federation import adoption, joining
-    from purveyor.streams.federation.progress import share_done
+    from purveyor.streams.federation import acceptance
+    from purveyor.streams.federation import party as joining
     from purveyor.streams.federation.roster import Member
+    from purveyor.streams.federation.status import share_done
 
     check_writable(out)
     settings = _federated(settings if out else connected(settings), roster, key)
@@ -167,10 +168,10 @@ def join(
         tables = reader.tables(paths, topics)
     else:
         from purveyor.streams.archive import read_archive
-        from purveyor.streams.archive.backlog import top_up
+        from purveyor.streams.archive.catch_up import catch_up
 
         if settings.kafka:
-            reaching.run(settings, top_up(settings, topics))
+            reaching.run(settings, catch_up(settings, topics))
         tables = read_archive(settings, topics)
     rows = training_rows(tables, settings)
     terminal.err.print(f"Joining with {len(rows):,} labelled snapshots.")
@@ -180,9 +181,9 @@ def join(
         model = _attend(settings, "party", name, work)
     _report(model, out)
     if out:
-        terminal.err.print(f"Checked: {adoption.check(model, None, rows, settings).reason}.", soft_wrap=True)
+        terminal.err.print(f"Checked: {acceptance.check(model, None, rows, settings).reason}.", soft_wrap=True)
     else:
-        verdict = reaching.run(settings, adoption.adopt(with_profile(model, tables), rows, settings))
+        verdict = reaching.run(settings, acceptance.adopt(with_profile(model, tables), rows, settings))
         terminal.err.print(f"{'Published' if verdict.passed else 'Not published'}: {verdict.reason}.", soft_wrap=True)
 
 
@@ -191,8 +192,8 @@ def join(
 def status(settings: "Settings", roster: RosterFlag = None, as_json: JsonFlag = False) -> None:
     """Show the latest round: who was heard, and what was refused."""
     from purveyor.ops.cli import reaching, terminal
-    from purveyor.streams.federation.progress import recent_rounds
     from purveyor.streams.federation.roster import Roster
+    from purveyor.streams.federation.status import recent_rounds
 
     settings = _federated(settings, roster)
     Roster.of(settings.federation)

@@ -20,13 +20,13 @@ def forget(
     from purveyor.ops.cli.reaching import run
     from purveyor.ops.servers.discovery import connected
     from purveyor.schemas.errors import UserError
-    from purveyor.streams import cache
-    from purveyor.streams.shelf import Shelf
-    from purveyor.streams.trainer import forgetting
+    from purveyor.streams.registry.files import ModelFiles
+    from purveyor.streams.state.redis import connect_redis
+    from purveyor.streams.trainer import erase
 
     async def remove() -> dict[str, int]:
-        async with cache.connect(settings) as redis:
-            return await forgetting.forget(settings, redis, role, identifier)
+        async with connect_redis(settings) as redis:
+            return await erase.forget(settings, redis, role, identifier)
 
     if not identifier:
         raise UserError(f"Give the id of the {role}.")
@@ -34,7 +34,7 @@ def forget(
     found = ", ".join(f"{rows:,} in {topic}" for topic, rows in run(settings, remove()).items())
     said = [f"Forgot {role} {identifier!r}: {found}." if found else f"No message names {role} {identifier!r}."]
 
-    kind, shelf = "items" if role == "buyer" else "suppliers", Shelf(settings)
+    kind, shelf = "items" if role == "buyer" else "suppliers", ModelFiles(settings)
     releases = shelf.releases(kind)
     if releases.serving and releases.held:
         said.append(f"A rollback holds the {kind} model, so it stays as it is until `purveyor models resume {kind}`.")

@@ -25,9 +25,9 @@ def list_models(settings: "Settings", as_json: JsonFlag = False) -> None:
     from purveyor.models.kinds import KINDS
     from purveyor.ops.cli.terminal import out, table
     from purveyor.ops.servers.discovery import beside_up
-    from purveyor.streams.shelf import Shelf
+    from purveyor.streams.registry.files import ModelFiles
 
-    shelf = Shelf(beside_up(settings))
+    shelf = ModelFiles(beside_up(settings))
     versions = [version for kind in KINDS for version in shelf.versions(kind)]
     if as_json or not sys.stdout.isatty():
         sys.stdout.writelines(json.dumps(version) + "\n" for version in versions)
@@ -73,7 +73,7 @@ def rollback(
     """Go back to an earlier version, and stay there until `models resume` or `models publish`."""
     from purveyor.ops.cli.reaching import run
     from purveyor.ops.servers.discovery import connected
-    from purveyor.streams.registry import open_registry
+    from purveyor.streams.registry.releases import open_registry
 
     async def roll() -> str:
         async with open_registry(settings) as registry:
@@ -89,21 +89,21 @@ def rollback(
 def resume(kind: KindArgument, settings: "Settings") -> None:
     """Lift a rollback's hold, so that the trainer releases new versions again."""
     from purveyor.ops.servers.discovery import beside_up
-    from purveyor.streams.shelf import Shelf
+    from purveyor.streams.registry.files import ModelFiles
 
-    Shelf(beside_up(settings)).lift_hold(kind)
+    ModelFiles(beside_up(settings)).lift_hold(kind)
     typer.echo(f"New versions of {kind} can be released again.", err=True)
 
 
 def release(model: "ModelFile", settings: "Settings", reason: str) -> None:
     from purveyor.ops.cli.reaching import run
     from purveyor.ops.servers.discovery import connected
-    from purveyor.streams.registry import open_registry
-    from purveyor.streams.shelf import Entry
+    from purveyor.streams.registry.files import RegistryEntry
+    from purveyor.streams.registry.releases import open_registry
 
     async def send() -> None:
         async with open_registry(settings) as registry:
-            await registry.publish(model, Entry(card=model.card, decision="released", reason=reason))
+            await registry.publish(model, RegistryEntry(card=model.card, decision="released", reason=reason))
 
     settings = connected(settings)
     run(settings, send())

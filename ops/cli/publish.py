@@ -41,7 +41,7 @@ def publish(
 
     gc.set_threshold(100_000)  # a batch makes tens of thousands of objects, which reference counts then free
     if not dry_run:
-        from purveyor.streams import logs
+        from purveyor.streams.monitoring import logs
 
         logs.configure(settings.log_level)
         settings = connected(settings, redis=False)

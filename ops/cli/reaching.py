@@ -9,7 +9,7 @@ from redis.exceptions import RedisError
 
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
-from purveyor.streams import logs
+from purveyor.streams.monitoring import logs
 
 T = TypeVar("T")
 

@@ -39,11 +39,11 @@ def score(
     from purveyor.models.kinds import KINDS
     from purveyor.models.model_file import ModelFile
     from purveyor.ops.servers.discovery import beside_up
-    from purveyor.streams.shelf import Shelf
+    from purveyor.streams.registry.files import ModelFiles
 
     if model is not None:
         chosen = ModelFile.read(model, kind)
-    elif version := (shelf := Shelf(beside_up(settings))).releases(kind).serving:
+    elif version := (shelf := ModelFiles(beside_up(settings))).releases(kind).serving:
         chosen = shelf.model(kind, version)
     else:
         chosen = None

@@ -23,8 +23,8 @@ def tail(
     """Follow a topic."""
     from purveyor.ops.cli.reaching import run
     from purveyor.ops.servers.discovery import connected
-    from purveyor.streams.kafka import Cluster, ensure_topics
-    from purveyor.streams.reader import reading
+    from purveyor.streams.kafka.cluster import Cluster, ensure_topics
+    from purveyor.streams.kafka.topic_reader import reading
 
     settings = connected(settings, redis=False)
     name = settings.topic_named(topic)

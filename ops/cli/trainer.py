@@ -21,7 +21,7 @@ def trainer(settings: "Settings") -> None:
     import asyncio
 
     from purveyor.ops.servers.discovery import connected
-    from purveyor.streams import logs
+    from purveyor.streams.monitoring import logs
     from purveyor.streams.trainer.service import run_trainer
 
     logs.configure(settings.log_level)

@@ -15,7 +15,7 @@ def up(settings: "Settings") -> None:
 
     from purveyor.ops.cli.terminal import err
     from purveyor.ops.servers.service import serving, until_interrupted
-    from purveyor.streams import logs
+    from purveyor.streams.monitoring import logs
 
     logs.configure(settings.log_level)
     err.print("Starting Purveyor...")

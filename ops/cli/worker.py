@@ -23,8 +23,8 @@ def worker(settings: "Settings") -> None:
     import uvloop
 
     from purveyor.ops.servers.discovery import connected
-    from purveyor.streams import logs
-    from purveyor.streams.worker import run_worker
+    from purveyor.streams.app import run_worker
+    from purveyor.streams.monitoring import logs
 
     gc.freeze()
     gc.set_threshold(100_000)  # a batch makes tens of thousands of objects, which reference counts then free

@@ -9,7 +9,7 @@ from aiohttp.typedefs import Handler
 
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings.web import WebSettings
-from purveyor.streams.endpoints import FOREIGN, PATHS, is_our_host
+from purveyor.streams.monitoring.http import FOREIGN, PATHS, is_our_host
 
 _COOKIE = "purveyor_session"
 _SESSION = 30 * 24 * 3600  # seconds

@@ -20,11 +20,11 @@ from purveyor.schemas import limits, topics
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.fields import Id, Label
 from purveyor.schemas.outputs import Severity
-from purveyor.streams.directory import Directory
-from purveyor.streams.open_alerts import Order, Shown
-from purveyor.streams.replay import replay
+from purveyor.streams.alerts.search import Shown, SortOrder
+from purveyor.streams.alerts.snoozes import LONGEST
+from purveyor.streams.dead_letters.replay import replay
+from purveyor.streams.kafka.compacted_table import CompactedTable
 from purveyor.streams.retry import TRANSIENT
-from purveyor.streams.snoozes import LONGEST
 
 _SAMPLE_EVERY = 2  # seconds
 _SAMPLES = 3600 // _SAMPLE_EVERY
@@ -41,7 +41,7 @@ class _Paged(BaseModel):
 class _AlertsAsked(_Paged):
     severity: Literal[Severity, ""] = ""
     shown: Shown = "active"
-    order: Order = "severity"
+    order: SortOrder = "severity"
 
 
 class _LettersAsked(_Paged):
@@ -59,7 +59,7 @@ class _Snooze(BaseModel):
     seconds: float = Field(ge=0, le=LONGEST.total_seconds())
 
 
-class _Replay(BaseModel):
+class _ReplayRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
     ids: list[Id] | Literal["all"] = Field(max_length=limits.LIST_LENGTH)
 
@@ -83,8 +83,8 @@ async def explain_errors(request: web.Request, handler: Handler) -> web.StreamRe
 class Api:
     def __init__(self, survey: Survey) -> None:
         self._survey, self._settings = survey, survey.settings
-        self._suppliers = Directory(self._settings, topics.SUPPLIERS)
-        self._items = Directory(self._settings, topics.ITEMS)
+        self._suppliers = CompactedTable(self._settings, topics.SUPPLIERS)
+        self._items = CompactedTable(self._settings, topics.ITEMS)
         self._samples: deque[Json] = deque(maxlen=_SAMPLES)
         self.routes = [
             web.get("/api/status", self._status),
@@ -183,7 +183,7 @@ class Api:
         return _json(snooze.model_dump(exclude={"format"}))
 
     async def _replay(self, request: web.Request) -> web.Response:
-        asked = _Replay.model_validate_json(await request.read())
+        asked = _ReplayRequest.model_validate_json(await request.read())
         outcome = await replay(self._settings, None if asked.ids == "all" else asked.ids)
         await self._survey.letters.refresh()
         return _json(outcome)

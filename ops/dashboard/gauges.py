@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from purveyor.ops.status.findings import Json
 from purveyor.streams import metrics
-from purveyor.streams.open_alerts import OpenAlerts
+from purveyor.streams.alerts.search import OpenAlerts
 
 
 def update(summary: Json, alerts: OpenAlerts | None) -> None:

@@ -13,12 +13,12 @@ from purveyor.ops.dashboard.access import Access, add_headers
 from purveyor.ops.dashboard.api import Api, explain_errors
 from purveyor.ops.status.survey import Survey
 from purveyor.schemas.settings import Settings
-from purveyor.streams import endpoints
-from purveyor.streams.kafka import ensure_topics
-from purveyor.streams.presence import Presence
-from purveyor.streams.retry import persist
-from purveyor.streams.stopping import until_signal
-from purveyor.streams.webhook import Webhook
+from purveyor.streams.alerts.webhook import Webhook
+from purveyor.streams.kafka.cluster import ensure_topics
+from purveyor.streams.monitoring import http
+from purveyor.streams.monitoring.reporter import Reporter
+from purveyor.streams.retry import retry_forever
+from purveyor.streams.shutdown import until_signal
 
 _STATIC = Path(__file__).parent / "static"
 
@@ -29,7 +29,7 @@ class _SignIn(BaseModel):
     token: str
 
 
-def _application(settings: Settings, access: Access, api: Api, presence: Presence) -> web.Application:
+def _application(settings: Settings, access: Access, api: Api, presence: Reporter) -> web.Application:
     async def page(request: web.Request) -> web.Response:
         name, status = ("index.html", 200) if access.admits(request) else ("sign-in.html", 401)
         return web.Response(text=(_STATIC / name).read_text("utf-8"), status=status, content_type="text/html")
@@ -38,12 +38,12 @@ def _application(settings: Settings, access: Access, api: Api, presence: Presenc
         return access.sign_in(request, _SignIn.model_validate_json(await request.read()).token)
 
     async def check(request: web.Request) -> web.Response:
-        status, kind, body = endpoints.respond(request.path, request.host, settings.web, presence.health())
+        status, kind, body = http.respond(request.path, request.host, settings.web, presence.health())
         return web.Response(body=body, status=status, headers={"Content-Type": kind})
 
     app = web.Application(middlewares=[access.guard, explain_errors])
     app.add_routes([web.get("/", page), web.post("/sign-in", sign_in), web.static("/static", _STATIC), *api.routes])
-    app.add_routes(web.get(path, check) for path in endpoints.PATHS)
+    app.add_routes(web.get(path, check) for path in http.PATHS)
     app.on_response_prepare.append(add_headers)
     return app
 
@@ -51,11 +51,11 @@ def _application(settings: Settings, access: Access, api: Api, presence: Presenc
 async def serve(settings: Settings, listener: socket.socket) -> None:
     """Until it is cancelled."""
     access = Access(settings.web)
-    name, link = f"{socket.gethostname()}-{listener.getsockname()[1]}", endpoints.link(listener)
+    name, link = f"{socket.gethostname()}-{listener.getsockname()[1]}", http.link(listener)
     async with Survey(settings) as survey:
         api, webhook = Api(survey), Webhook(settings, survey.redis, name) if settings.webhook.url else None
         feeds = {"webhook": webhook.feed} if webhook else {}
-        presence = Presence(
+        presence = Reporter(
             settings, "dashboard", name, feeds=feeds, excuses=lambda: webhook.problems if webhook else ()
         )
         runner = web.AppRunner(_application(settings, access, api, presence), access_log=None, shutdown_timeout=1)
@@ -63,7 +63,7 @@ async def serve(settings: Settings, listener: socket.socket) -> None:
         async def follow() -> None:
             async with asyncio.TaskGroup() as duties:
                 duties.create_task(api.follow())
-                await persist("connecting to Kafka", partial(ensure_topics, settings))
+                await retry_forever("connecting to Kafka", partial(ensure_topics, settings))
                 if webhook:
                     duties.create_task(webhook.run())
 
@@ -78,5 +78,5 @@ async def serve(settings: Settings, listener: socket.socket) -> None:
 
 
 async def run_dashboard(settings: Settings) -> None:
-    with endpoints.listen(settings) as listener:
+    with http.listen(settings) as listener:
         await until_signal(serve(settings, listener))

@@ -8,18 +8,18 @@ from typing import Any
 
 from purveyor.ops.cli.terminal import err, out, table
 from purveyor.ops.demo.scenarios import SCENARIOS, Scenario
-from purveyor.ops.demo.training import Training
+from purveyor.ops.demo.training import DemoTraining
 from purveyor.ops.publishing import encoded, send
 from purveyor.ops.results import render
 from purveyor.ops.servers.service import Service
 from purveyor.schemas import topics
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.tables import Tables
-from purveyor.streams.kafka import Cluster
-from purveyor.streams.reader import Reader, reading
-from purveyor.streams.registry import open_registry
-from purveyor.streams.shelf import Entry
-from purveyor.streams.stopping import cancel
+from purveyor.streams.kafka.cluster import Cluster
+from purveyor.streams.kafka.topic_reader import TopicReader, reading
+from purveyor.streams.registry.files import RegistryEntry
+from purveyor.streams.registry.releases import open_registry
+from purveyor.streams.shutdown import cancel
 
 _PAUSE = 9  # seconds between a scenario's steps
 _PICK_UP = 1  # seconds for the worker to load a release
@@ -28,7 +28,7 @@ _SHOWN = 4  # entries of each list
 
 
 class Show:
-    def __init__(self, service: Service, training: Training, end: datetime, *, once: bool) -> None:
+    def __init__(self, service: Service, training: DemoTraining, end: datetime, *, once: bool) -> None:
         self._service, self._settings, self._training = service, service.settings, training
         self._end, self._once = end, once
 
@@ -61,7 +61,9 @@ class Show:
             err.print(f"There is no {kind} model, so the plain rule answers. {error}")
             return
         async with open_registry(self._settings) as registry:
-            await registry.publish(model, Entry(card=model.card, decision="released", reason="trained for the demo"))
+            await registry.publish(
+                model, RegistryEntry(card=model.card, decision="released", reason="trained for the demo")
+            )
         err.print(f"Released the {kind} model, trained on {model.card.rows:,} generated rows.")
         await asyncio.sleep(_PICK_UP)
 
@@ -104,7 +106,7 @@ class Show:
             await send(iter([encoded(topic, rows, err.print)]), topic, self._settings, history=history)
 
 
-async def _answers(reader: Reader, seconds: float) -> list[dict[str, Any]]:
+async def _answers(reader: TopicReader, seconds: float) -> list[dict[str, Any]]:
     """The next messages of a topic, with those that follow close behind them."""
     answers: list[dict[str, Any]] = []
     while chunks := await reader.poll(0.3 if answers else seconds):

@@ -15,11 +15,11 @@ from purveyor.ops.servers.server import write_private
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
 
-Figures = tuple[str, str, float, float]  # the kind, what is measured, the model's figure and the plain rule's
+DemoFigures = tuple[str, str, float, float]  # the kind, what is measured, the model's figure and the plain rule's
 _FIGURES = "figures.json"
 
 
-class Training:
+class DemoTraining:
     """The demo's end of that process, which leaves each result in `folder` as soon as it has it."""
 
     def __init__(self, folder: Path, end: datetime) -> None:
@@ -34,7 +34,7 @@ class Training:
             raise UserError(problem)
         return ModelFile.read(self._folder / f"{kind}.safetensors")
 
-    async def figures(self) -> list[Figures]:
+    async def figures(self) -> list[DemoFigures]:
         return list(json.loads(await self._result(_FIGURES)))
 
     async def _result(self, name: str) -> str:

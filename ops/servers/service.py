@@ -21,9 +21,9 @@ from purveyor.ops.servers.redis import Redis
 from purveyor.ops.servers.server import Server, accepts, free_port, is_free
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
-from purveyor.streams.endpoints import link_to, reachable
-from purveyor.streams.kafka import ensure_topics
-from purveyor.streams.retry import TRANSIENT, persist
+from purveyor.streams.kafka.cluster import ensure_topics
+from purveyor.streams.monitoring.http import link_to, reachable
+from purveyor.streams.retry import TRANSIENT, retry_forever
 
 _LONGEST_PAUSE = 30  # seconds before a restart; a process that ran this long is restarted at once
 _KAFKA_PATIENCE = 30
@@ -32,7 +32,7 @@ log = structlog.get_logger()
 
 
 @dataclass
-class Role:
+class ServiceProcess:
     """A `purveyor` command as a child process. It gets its settings the way this process did, plus `variables`."""
 
     command: str
@@ -52,7 +52,7 @@ class Role:
 class Supervised:
     """Starts a process again when it ends, after a pause that doubles while it keeps ending."""
 
-    def __init__(self, process: Role | Server) -> None:
+    def __init__(self, process: ServiceProcess | Server) -> None:
         self._process = process
         self._started, self._pause = time.monotonic(), 0.0
         self._due: float | None = None
@@ -76,7 +76,7 @@ class Supervised:
 class Service:
     settings: Settings  # with the servers' addresses
     dashboard: str
-    worker: Role
+    worker: ServiceProcess
     processes: list[Supervised]
 
     def supervise(self) -> None:
@@ -114,7 +114,7 @@ def serving(settings: Settings, logs: Path | None = None) -> Iterator[Service]:
         assert settings.kafka and settings.redis
         variables = {"PURVEYOR_KAFKA": settings.kafka, "PURVEYOR_REDIS": settings.redis.get_secret_value()}
         roles = [
-            Role(command, variables | {"PURVEYOR_WEB_PORT": str(web_port)}, logs)
+            ServiceProcess(command, variables | {"PURVEYOR_WEB_PORT": str(web_port)}, logs)
             for command, web_port in (("worker", 0), ("trainer", 0), ("dashboard", port))
         ]
         stack.callback(_stop, roles)  # last in, so first out: the worker commits while its servers are still there
@@ -149,12 +149,12 @@ def _dashboard_port(settings: Settings) -> int:
 
 def _create_topics(settings: Settings) -> None:
     try:
-        asyncio.run(persist("creating topics", lambda: ensure_topics(settings), patience=_KAFKA_PATIENCE))
+        asyncio.run(retry_forever("creating topics", lambda: ensure_topics(settings), patience=_KAFKA_PATIENCE))
     except TRANSIENT as error:
         raise UserError(f"Kafka at {settings.kafka} does not answer ({error}). Check PURVEYOR_KAFKA.") from None
 
 
-def _stop(roles: list[Role]) -> None:
+def _stop(roles: list[ServiceProcess]) -> None:
     with ExitStack() as stack:
         for role in roles:
             if role.child:

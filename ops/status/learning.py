@@ -5,15 +5,15 @@ from typing import Any
 
 from purveyor.models.kinds import KINDS
 from purveyor.schemas.settings import Settings
-from purveyor.streams.shelf import Shelf
-from purveyor.streams.trainer.journal import Journal
+from purveyor.streams.registry.files import ModelFiles
+from purveyor.streams.trainer.run_log import RunLog
 
 _DRIFTED = 0.25  # the usual line between a moderate and a large population stability index
 
 
 def models(settings: Settings) -> list[dict[str, Any]]:
     """Versions and runs are newest first, and `quality` oldest first. `live` and `drift` are of what serves now."""
-    shelf, journal, found = Shelf(settings), Journal(settings), []
+    shelf, journal, found = ModelFiles(settings), RunLog(settings), []
     for kind in KINDS.values():
         versions = shelf.versions(kind.name)[::-1]
         serving = next((one for one in versions if one["status"] in ("serving", "held")), None)

@@ -9,10 +9,10 @@ from pydantic import ValidationError
 from purveyor.schemas import topics
 from purveyor.schemas.outputs import Answer
 from purveyor.schemas.settings import Settings
-from purveyor.streams.batch import Batch, time_of
-from purveyor.streams.consumer import Record
-from purveyor.streams.kafka import Cluster
-from purveyor.streams.reader import reading
+from purveyor.streams.kafka.batch import Batch, time_of
+from purveyor.streams.kafka.cluster import Cluster
+from purveyor.streams.kafka.consumer import Record
+from purveyor.streams.kafka.topic_reader import reading
 
 
 async def answers(settings: Settings, topic: topics.Topic[Answer], count: int) -> list[dict[str, Any]]:

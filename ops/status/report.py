@@ -14,7 +14,7 @@ from purveyor.ops.status.recent import answers
 from purveyor.ops.status.survey import Survey
 from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
-from purveyor.streams.open_alerts import SEVERITIES
+from purveyor.streams.alerts.search import SEVERITIES
 from purveyor.streams.retry import TRANSIENT
 
 _STYLES = {"ok": "bold green", "degraded": "bold yellow", "down": "bold red", "notice": "dim"}

@@ -13,16 +13,16 @@ from purveyor.ops.status.findings import Json, findings, state_of
 from purveyor.ops.status.source import Source
 from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
-from purveyor.streams import cache
 from purveyor.streams.agents import JOBS
+from purveyor.streams.alerts.search import OpenAlerts
+from purveyor.streams.alerts.snoozes import Snoozes
 from purveyor.streams.archive.archiver import ARCHIVED
 from purveyor.streams.archive.files import Archive
-from purveyor.streams.heartbeat import SILENT_AFTER, heartbeats
-from purveyor.streams.lag import Lag, LagMeter
-from purveyor.streams.letters import RecentLetters
-from purveyor.streams.open_alerts import OpenAlerts
+from purveyor.streams.dead_letters.read import RecentLetters
+from purveyor.streams.kafka.lag import Lag, LagMeter
+from purveyor.streams.monitoring.heartbeat import SILENT_AFTER, heartbeats
 from purveyor.streams.retry import TRANSIENT
-from purveyor.streams.snoozes import Snoozes
+from purveyor.streams.state.redis import connect_redis
 
 _ROLES = {"archive": "trainer", "webhook": "dashboard"}  # who runs the groups that workers do not
 
@@ -31,7 +31,7 @@ class Survey:
     """Use it with `async with`."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.redis, self.snoozes = settings, cache.connect(settings), Snoozes(settings)
+        self.settings, self.redis, self.snoozes = settings, connect_redis(settings), Snoozes(settings)
         self._groups = {job.name: [topic.name for topic in job.topics] for job in JOBS}
         self._archive: str | None = None  # the archiver's job, which is named for its store
         if settings.webhook.url:
@@ -135,7 +135,7 @@ class Survey:
         """Newest first."""
         if self.settings.federation.roster is None:
             return []
-        from purveyor.streams.federation.progress import recent_rounds
+        from purveyor.streams.federation.status import recent_rounds
 
         return [
             call.model_dump(mode="json", exclude={"keys"}) | {"stage": call.stage, "roster": list(call.keys)}

@@ -15,7 +15,7 @@ from purveyor.schemas.files import parts
 from purveyor.schemas.files.cells import CellReader, blanked, tidied
 from purveyor.schemas.files.fields import PARTS, RowField, row_fields, stand_in
 from purveyor.schemas.files.notation import Notation
-from purveyor.schemas.files.sheets import STRUCTURED, Records, Sheet, folded
+from purveyor.schemas.files.sheets import STRUCTURED, JsonRecords, Sheet, folded
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import FILE_NAME, Mapping
 from purveyor.schemas.topics import Topic
@@ -90,7 +90,7 @@ class Conversion:
                 raise UserError(f"no column is {asked}.{hint} Name it with --column {asked}=COLUMN. {listing}")
 
     def convert(self, sheet: Sheet, notation: Notation) -> Converted:
-        if isinstance(sheet, Records) and self.topic.name in PARTS:
+        if isinstance(sheet, JsonRecords) and self.topic.name in PARTS:
             mapped = [name for name in PARTS[self.topic.name].model_fields if name in self.mapping.columns]
             for column in (column for name in mapped for column in self.columns_of(name)):
                 sheet = sheet.spread(column)

@@ -10,9 +10,16 @@ from pydantic_core import from_json
 from purveyor.schemas import limits
 from purveyor.schemas.envelopes import too_deep
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.files.sheets import RECORD_CHARACTERS, SHEET_CHARACTERS, SHEET_ROWS, Record, Records, folded
+from purveyor.schemas.files.sheets import (
+    RECORD_CHARACTERS,
+    SHEET_CHARACTERS,
+    SHEET_ROWS,
+    JsonObject,
+    JsonRecords,
+    folded,
+)
 
-Entry = tuple[int, object, int]  # a row number; its value, or a ValueError of reason and content; its size
+JsonEntry = tuple[int, object, int]  # a row number; its value, or a ValueError of reason and content; its size
 
 _TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING} levels"
 _FAR_TOO_DEEP = 10_000  # ijson's time grows with the square of the depth
@@ -25,7 +32,7 @@ def is_json_lines(top: Iterable[str]) -> bool:
     return len(lines) > 1 and lines[0].lstrip()[0] != "[" and lines[-1].strip()[0] not in "]}" and any(whole)
 
 
-def json_lines(lines: Iterable[str]) -> Iterator[Entry]:
+def json_lines(lines: Iterable[str]) -> Iterator[JsonEntry]:
     for number, line in enumerate(lines, 1):
         try:
             value = from_json(line)
@@ -60,7 +67,7 @@ class _Feed:
         return size
 
 
-def document(reopen: Callable[[], IO[str]], wanted: set[str]) -> Iterator[Entry]:
+def document(reopen: Callable[[], IO[str]], wanted: set[str]) -> Iterator[JsonEntry]:
     """The records of a document of any size: itself, its elements, or those of the list that it wraps."""
     import ijson
 
@@ -89,9 +96,9 @@ def _records_prefix(events: Iterator[tuple[str, str, Any]], wanted: set[str]) ->
     return ""
 
 
-def record_sheets(entries: Iterable[Entry]) -> Iterator[Records]:
+def record_sheets(entries: Iterable[JsonEntry]) -> Iterator[JsonRecords]:
     rows: list[int] = []
-    records: list[Record] = []
+    records: list[JsonObject] = []
     unreadable: list[tuple[int, str, str]] = []
     characters = 0
     for number, value, size in entries:
@@ -104,6 +111,6 @@ def record_sheets(entries: Iterable[Entry]) -> Iterator[Records]:
             unreadable.append((number, "is not a JSON object", json.dumps(value, ensure_ascii=False)))
         characters += size
         if len(rows) + len(unreadable) >= SHEET_ROWS or characters > SHEET_CHARACTERS:
-            yield Records(rows=rows, records=records, unreadable=unreadable)
+            yield JsonRecords(rows=rows, records=records, unreadable=unreadable)
             rows, records, unreadable, characters = [], [], [], 0
-    yield Records(rows=rows, records=records, unreadable=unreadable)
+    yield JsonRecords(rows=rows, records=records, unreadable=unreadable)

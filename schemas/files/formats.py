@@ -17,7 +17,7 @@ from purveyor.schemas import limits
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.files import delimited, documents, ocds
 from purveyor.schemas.files.report import FileSummary
-from purveyor.schemas.files.sheets import RECORD_CHARACTERS, SHEET_CHARACTERS, SHEET_ROWS, Grid, Records, Sheet
+from purveyor.schemas.files.sheets import RECORD_CHARACTERS, SHEET_CHARACTERS, SHEET_ROWS, Grid, JsonRecords, Sheet
 from purveyor.schemas.mapping import Mapping
 
 _SAMPLE_BYTES = 200_000
@@ -105,7 +105,7 @@ def _blocks(text: IO[str], longest: int) -> Iterator[list[str]]:
 
 def _json(
     from_start: Callable[[], IO[str]], wanted: set[str], mapping: Mapping, summary: FileSummary
-) -> Iterator[Records]:
+) -> Iterator[JsonRecords]:
     by_line = documents.is_json_lines(from_start().read(2 * limits.MESSAGE_BYTES).split("\n")[:20])
     summary.format = f"{'JSON Lines' if by_line else 'JSON'}, {summary.format}"
     if by_line:
@@ -129,7 +129,7 @@ def _parquet(stream: IO[bytes]) -> Iterator[Sheet]:
             frame, rows = pl.DataFrame(batch), range(first, first + len(batch))
             first += len(batch)
             if any(dtype.is_nested() for dtype in frame.dtypes):
-                yield Records(rows=rows, records=frame.to_dicts())
+                yield JsonRecords(rows=rows, records=frame.to_dicts())
             else:
                 yield Grid(rows=rows, header=frame.columns, cells=frame.get_columns())
     except ArrowException as error:

@@ -7,16 +7,16 @@ from typing import Any
 import polars as pl
 from pydantic_core import from_json, to_json
 
-from purveyor.schemas.files.documents import Entry
+from purveyor.schemas.files.documents import JsonEntry
 from purveyor.schemas.files.parts import firm_id
-from purveyor.schemas.files.sheets import Record
+from purveyor.schemas.files.sheets import JsonObject
 
 
 def is_ocds(value: object) -> bool:
     return isinstance(value, dict) and "event_id" not in value and any("ocid" in one for one in _releases(value))
 
 
-def events(entries: Iterable[Entry], missing: Sequence[str]) -> Iterator[Entry]:
+def events(entries: Iterable[JsonEntry], missing: Sequence[str]) -> Iterator[JsonEntry]:
     """An event for each contracting process. It keeps the release's own fields, for a mapping to choose among."""
     processes: dict[object, tuple[int, list[bytes]]] = {}  # as JSON, which takes a fifth of the memory
     for number, value, size in entries:
@@ -36,7 +36,7 @@ def events(entries: Iterable[Entry], missing: Sequence[str]) -> Iterator[Entry]:
             yield number, event, sum(map(len, packed))
 
 
-def _releases(value: Record) -> list[Record]:
+def _releases(value: JsonObject) -> list[JsonObject]:
     if isinstance(value.get("compiledRelease"), dict):
         return [value["compiledRelease"]]
     inner = value.get("records") or value.get("releases")
@@ -59,9 +59,9 @@ def _id_of_name(name: str) -> str | None:
     return pl.select(firm_id(pl.lit(name))).item()  # type: ignore[no-any-return]
 
 
-def _event(process: Record, first_date: str | None, missing: Sequence[str]) -> Record:
-    def ids(organisations: Iterable[Record]) -> list[str]:
-        def id_of(own: Record) -> str | None:
+def _event(process: JsonObject, first_date: str | None, missing: Sequence[str]) -> JsonObject:
+    def ids(organisations: Iterable[JsonObject]) -> list[str]:
+        def id_of(own: JsonObject) -> str | None:
             stated = (own.get("id"), (own.get("identifier") or {}).get("id"))
             known = next((str(one) for one in stated if one and str(one) not in missing), None)
             return known or _id_of_name(str(own.get("name") or ""))

@@ -8,7 +8,7 @@ import polars as pl
 from purveyor.schemas.files import parts
 from purveyor.schemas.files.conversion import Conversion
 from purveyor.schemas.files.notation import Notation
-from purveyor.schemas.files.sheets import Record, Records
+from purveyor.schemas.files.sheets import JsonObject, JsonRecords
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.topics import Topic
@@ -16,16 +16,18 @@ from purveyor.schemas.topics import Topic
 _FLAG = re.compile("--(decimal|date-order|date-format)")  # which a topic has as settings of its mapping
 
 
-def map_records(topic: Topic[Message], mapping: Mapping, records: Sequence[object]) -> list[Record | ValueError | None]:
+def map_records(
+    topic: Topic[Message], mapping: Mapping, records: Sequence[object]
+) -> list[JsonObject | ValueError | None]:
     """For each record: the message's fields, why it is bad, or None if the mapping drops it.
 
     A record's result does not depend on the others. Raises UserError if the mapping does not fit the topic.
     """
     objects = {at: record for at, record in enumerate(records) if isinstance(record, dict)}
-    results: list[Record | ValueError | None] = [
+    results: list[JsonObject | ValueError | None] = [
         None if at in objects else ValueError("it is not a JSON object") for at in range(len(records))
     ]
-    sheet = Records(rows=list(objects), records=list(objects.values()))
+    sheet = JsonRecords(rows=list(objects), records=list(objects.values()))
     converted = Conversion(topic, mapping).convert(sheet, Notation(mapping, learn=False))
     table, reasons = converted.table, {}
     if table[parts.ROW].is_duplicated().any():

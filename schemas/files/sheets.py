@@ -22,7 +22,7 @@ RECORD_CHARACTERS = 100 * limits.MESSAGE_BYTES  # one record of a JSON file may 
 SHEET_ROWS = 20_000
 SHEET_CHARACTERS = 16_000_000  # ends a sheet of long rows early
 STRUCTURED = "\x1e"  # begins a cell that holds a list, an object or a flag, as JSON
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
 @lru_cache(maxsize=4096)
@@ -111,10 +111,10 @@ class Grid(Sheet):
 
 
 @dataclass(kw_only=True)
-class Records(Sheet):
+class JsonRecords(Sheet):
     """JSON objects. A dotted name reaches into nested ones."""
 
-    records: Sequence[Record]
+    records: Sequence[JsonObject]
 
     @cached_property
     def _shapes(self) -> list[tuple[str, ...]]:
@@ -152,17 +152,17 @@ class Records(Sheet):
     def content(self, index: int) -> str:
         return text_of(self.records[index]) or ""
 
-    def spread(self, name: str) -> "Records":
+    def spread(self, name: str) -> "JsonRecords":
         """Where the dotted name passes through a list, such as an order's lines, make a record of each element."""
         rows, records = [], []
         for row, record in zip(self.rows, self.records, strict=True):
             parts = _spread(record, name)
             rows += [row] * len(parts)
             records += parts
-        return Records(rows=rows, records=records, unreadable=self.unreadable)
+        return JsonRecords(rows=rows, records=records, unreadable=self.unreadable)
 
 
-def _key(record: Record, name: str) -> str | None:
+def _key(record: JsonObject, name: str) -> str | None:
     return name if name in record else next((key for key in record if folded(key) == folded(name)), None)
 
 
@@ -178,7 +178,7 @@ def _dig(value: object, path: str) -> object:
     return _dig(value[key], rest) if dot and key is not None else None
 
 
-def _spread(record: Record, path: str) -> list[Record]:
+def _spread(record: JsonObject, path: str) -> list[JsonObject]:
     first, dot, rest = path.partition(".")
     key = _key(record, first)
     if key is None:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from purveyor.streams.agents.backorder import Backorder
-from purveyor.streams.agents.checks import Checks
 from purveyor.streams.agents.items import Items
 from purveyor.streams.agents.suppliers import Suppliers
-from purveyor.streams.job import Job
+from purveyor.streams.agents.validation import Validation
+from purveyor.streams.runtime.job import Job
 
-JOBS: tuple[type[Job[Any]], ...] = (Suppliers, Items, Backorder, Checks)
+JOBS: tuple[type[Job[Any]], ...] = (Suppliers, Items, Backorder, Validation)

@@ -11,16 +11,16 @@ import polars as pl
 import structlog
 from numpy.typing import NDArray
 
-from purveyor.models.backorder.scoring import COLUMNS, Scorer
+from purveyor.models.backorder.scoring import COLUMNS, BackorderScorer
 from purveyor.schemas import tables
 from purveyor.schemas.topics import ALERTS, SNAPSHOTS, message_id
 from purveyor.streams.agents.suppliers import Suppliers
-from purveyor.streams.alert_state import BETWEEN, HIGH, MARK_BYTES, MARK_HEADER, ROW, AlertState, Rows, state_keys
-from purveyor.streams.batch import Batch
-from purveyor.streams.job import Context, Job, Recall, Reply
-from purveyor.streams.kafka import Cluster
-from purveyor.streams.publisher import as_event
-from purveyor.streams.reader import reading
+from purveyor.streams.kafka.batch import Batch
+from purveyor.streams.kafka.cluster import Cluster
+from purveyor.streams.kafka.producer import as_event
+from purveyor.streams.kafka.topic_reader import reading
+from purveyor.streams.runtime.job import Job, JobResult, LostMessages, WorkerContext
+from purveyor.streams.state.alerts import BETWEEN, HIGH, MARK_BYTES, MARK_HEADER, ROW, AlertRows, AlertState, state_keys
 
 _SUPPLIERS = 3  # named in an alert
 
@@ -28,31 +28,31 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Scored:
-    scorer: Scorer
+class ScoredSnapshots:
+    scorer: BackorderScorer
     positions: NDArray[np.intp]  # in the batch
     skus: list[str]
     locations: list[str | None]
     keys: list[str]
-    rows: Rows
+    rows: AlertRows
 
 
-class Backorder(Job[Scored]):
+class Backorder(Job[ScoredSnapshots]):
     name = "backorder"
     topics = remembers = (SNAPSHOTS,)
     answers_on = ALERTS
     batch_size, at_once = 16_000, 500
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: WorkerContext) -> None:
         super().__init__(context)
-        self._model = context.serving.serve(self.name, lambda model: Scorer(model, context.settings.backorder))
+        self._model = context.serving.serve(self.name, lambda model: BackorderScorer(model, context.settings.backorder))
         self._state = AlertState(context.settings, self.ledger)
 
     async def start(self) -> None:
         await self._model.ready.wait()
         await self.context.items.ready.wait()
 
-    def prepare(self, batch: Batch) -> Scored:
+    def prepare(self, batch: Batch) -> ScoredSnapshots:
         scorer, snapshots = self._model.current, batch.snapshots()
         live = ~snapshots.history if snapshots.history.any() else slice(None)
         columns = snapshots.columns
@@ -66,12 +66,12 @@ class Backorder(Job[Scored]):
         rows["level"] = np.where(probability >= scorer.threshold, HIGH, probability >= scorer.clear)
         rows["probability"], rows["inputs"] = probability, inputs
         skus, locations = columns.texts["sku"][live].tolist(), columns.texts["location"][live].tolist()
-        return Scored(scorer, columns.positions[live], skus, locations, state_keys(skus, locations), rows)
+        return ScoredSnapshots(scorer, columns.positions[live], skus, locations, state_keys(skus, locations), rows)
 
-    async def answer(self, batch: Batch, work: Scored) -> Reply:
+    async def answer(self, batch: Batch, work: ScoredSnapshots) -> JobResult:
         causes, changes = await self._state.claim(batch, work.keys, work.rows)
         if not causes:
-            return Reply(remembered=True)
+            return JobResult(remembered=True)
         alerts = _alerts(work, causes, changes)
         await self._name_suppliers(alerts)
         outputs, published = [], []
@@ -80,9 +80,16 @@ class Backorder(Job[Scored]):
             mark = change.tobytes()[:MARK_BYTES]
             outputs.append((key, value, [*headers, (MARK_HEADER, mark.hex().encode())]))
             published.append((work.keys[cause], mark, value or b""))
-        return Reply(outputs, partial(self._state.record, batch, published), work.scorer.basis)
+        return JobResult(outputs, partial(self._record, batch, published), work.scorer.basis)
 
-    async def restore(self, recall: Recall) -> None:
+    async def _record(self, batch: Batch, published: list[tuple[str, bytes, bytes]]) -> JobResult | None:
+        again, outputs = await self._state.record(batch, published), []
+        for _, mark, json in again:
+            key, _, headers = as_event(ALERTS, alert := msgspec.json.decode(json))
+            outputs.append((key, json, [*headers, (MARK_HEADER, mark.hex().encode())]))
+        return JobResult(outputs, partial(self._record, batch, again), alert["basis"]) if again else None
+
+    async def restore(self, recall: LostMessages) -> None:
         """What is open comes from the alerts that were published, since another model may be serving by now."""
         settings = self.context.settings
         async with reading(Cluster.of(settings), settings.topic(ALERTS.name)) as reader:
@@ -120,7 +127,7 @@ class Backorder(Job[Scored]):
                 alert["suppliers"] = suggestions[alert["sku"]]
 
 
-def _alerts(work: Scored, causes: list[int], changes: Rows) -> list[dict[str, Any]]:
+def _alerts(work: ScoredSnapshots, causes: list[int], changes: AlertRows) -> list[dict[str, Any]]:
     scorer = work.scorer
     explanations = scorer.explain(np.ascontiguousarray(changes["inputs"]), changes["probability"])
     facts = changes[["as_of", "level", "turn", "probability"]].tolist()

@@ -6,29 +6,29 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from purveyor.models.items.history import History, milliseconds, version_of
-from purveyor.models.items.plain_rule import Popularity
-from purveyor.models.items.questions import DEFAULT_K, PLAIN_RULE, Question
+from purveyor.models.items.data.buyer_history import BuyerHistory, milliseconds, version_of
+from purveyor.models.items.data.questions import DEFAULT_K, PLAIN_RULE, Question
+from purveyor.models.items.ranking.fallback import Popularity
 from purveyor.models.model_file import ModelFile
 from purveyor.schemas.tables import RECEIVED_AT
 from purveyor.schemas.topics import ORDERS, PRODUCTS, RECOMMENDATIONS, message_id
-from purveyor.streams.batch import Batch, Received, time_of
-from purveyor.streams.buyer_state import AT_ONCE, BuyerState, Change
-from purveyor.streams.consumer import Record
-from purveyor.streams.job import Context, Job, Recall, Reply
-from purveyor.streams.publisher import as_event
+from purveyor.streams.kafka.batch import Batch, Received, time_of
+from purveyor.streams.kafka.consumer import Record
+from purveyor.streams.kafka.producer import as_event
+from purveyor.streams.runtime.job import Job, JobResult, LostMessages, WorkerContext
+from purveyor.streams.state.buyers import AT_ONCE, BuyerState, Change
 
 if TYPE_CHECKING:
-    from purveyor.models.items.recommender import Recommender
-    from purveyor.streams.encoder_process import EncoderProcess
+    from purveyor.models.items.ranking.recommender import Recommender
+    from purveyor.streams.agents.encoder_process import EncoderProcess
 
 
 @dataclass(frozen=True, slots=True)
-class News:
+class BuyerUpdate:
     """What one message tells of a buyer."""
 
     buyer: str
-    told: History
+    told: BuyerHistory
     record: Record
     k: int
     answer_id: str | None  # None for history
@@ -41,18 +41,18 @@ class Decoded:
 
     def __init__(self) -> None:
         self._recommender: Recommender | None = None
-        self._held: dict[str, tuple[bytes, History, History]] = {}
+        self._held: dict[str, tuple[bytes, BuyerHistory, BuyerHistory]] = {}
         self._bytes = 0
 
-    def get(self, buyer: str, value: bytes, recommender: "Recommender | None") -> tuple[History, History]:
+    def get(self, buyer: str, value: bytes, recommender: "Recommender | None") -> tuple[BuyerHistory, BuyerHistory]:
         if recommender is not self._recommender or self._bytes > self.MOST_BYTES:
             self._recommender, self._held, self._bytes = recommender, {}, 0
         if (held := self._held.get(buyer)) and held[0] == value:
             return held[1:]
-        live = History.from_bytes(value)
+        live = BuyerHistory.from_bytes(value)
         return live, recommender.model.history(buyer).merge(live) if recommender else live
 
-    def put(self, buyer: str, value: bytes, live: History, whole: History) -> None:
+    def put(self, buyer: str, value: bytes, live: BuyerHistory, whole: BuyerHistory) -> None:
         if held := self._held.get(buyer):
             self._bytes -= len(held[0])
         elif self._recommender:
@@ -61,13 +61,13 @@ class Decoded:
         self._bytes += len(value)
 
 
-class Items(Job[list[News]]):
+class Items(Job[list[BuyerUpdate]]):
     name = "items"
     topics = remembers = (ORDERS, PRODUCTS)
     answers_on = RECOMMENDATIONS
     batch_size = 256
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: WorkerContext) -> None:
         super().__init__(context)
         self._model = context.serving.serve(self.name, self._load)
         self._state = BuyerState(context.settings, self.ledger)
@@ -80,16 +80,16 @@ class Items(Job[list[News]]):
         await self._model.ready.wait()
         await self.context.items.ready.wait()
 
-    def prepare(self, batch: Batch) -> list[News]:
+    def prepare(self, batch: Batch) -> list[BuyerUpdate]:
         return [_news(batch, one) for one in batch.messages() if one.message or batch.topic is PRODUCTS]
 
-    async def answer(self, batch: Batch, work: list[News]) -> Reply:
+    async def answer(self, batch: Batch, work: list[BuyerUpdate]) -> JobResult:
         model = self._model.current
         stored = await self._state.read(batch, {news.buyer: None for news in work})
         popularity = Popularity({} if model else await self._state.popular(batch))
         return await self.compute(self._reply, batch, work, stored, model, popularity)
 
-    async def restore(self, recall: Recall) -> None:
+    async def restore(self, recall: LostMessages) -> None:
         for topic in self.remembers:
             async for table in recall(topic):
                 for part in table.iter_slices(AT_ONCE):
@@ -98,25 +98,25 @@ class Items(Job[list[News]]):
     def _load(self, file: ModelFile | None) -> "tuple[Recommender, str] | None":
         if file is None:
             return None
-        from purveyor.models.items.item_model import ItemModel
-        from purveyor.models.items.recommender import Recommender
-        from purveyor.streams.encoder_process import EncoderProcess
+        from purveyor.models.items.model import ItemModel
+        from purveyor.models.items.ranking.recommender import Recommender
+        from purveyor.streams.agents.encoder_process import EncoderProcess
 
         self._encoder = self._encoder or EncoderProcess()
         model = ItemModel.from_tensors(file.tensors)
         recommender = Recommender(model, self._encoder.reader(model.variant, eager=bool(model.products)))
         # A trial builds the model's indexes off the job's thread, and refuses a model that cannot answer.
-        recommender.recommend([Question("", History())])
+        recommender.recommend([Question("", BuyerHistory())])
         return recommender, file.card.version
 
     def _reply(
         self,
         batch: Batch,
-        work: list[News],
+        work: list[BuyerUpdate],
         read: dict[str, bytes],
         model: "tuple[Recommender, str] | None",
         popularity: Popularity,
-    ) -> Reply:
+    ) -> JobResult:
         """Each message is answered from the stored state and the messages before it, however the batches fall."""
         for item, entry in self._catalogue_changes().items():
             (self._removed.discard if entry else self._removed.add)(item)
@@ -144,28 +144,32 @@ class Items(Job[list[News]]):
             if live != stored[buyer][0]:
                 changes.append(Change.of(buyer, read[buyer], stored[buyer][0], live))
                 self._decoded.put(buyer, changes[-1].value, live, whole)
-        return Reply(outputs, partial(self._state.write, batch, changes), "model" if model else PLAIN_RULE)
+        return JobResult(outputs, partial(self._state.write, batch, changes), "model" if model else PLAIN_RULE)
 
 
-def _news(batch: Batch, one: Received[Any]) -> News:
+def _news(batch: Batch, one: Received[Any]) -> BuyerUpdate:
     record = one.record
     fields: dict[str, Any] = one.message.model_dump() if one.message else one.key
     told = _told(fields, not one.message, milliseconds(time_of(record)), record.offset)
     # The same bytes can be news twice: an undated order with no id, or a product that is listed again.
     repeatable = batch.topic is PRODUCTS or not (one.dated or fields["order_id"])
     answer_id = message_id(batch.topic.name, record.value or record.key, record.timestamp if repeatable else None)
-    return News(one.key["buyer_id"], told, record, fields.get("k") or DEFAULT_K, None if one.history else answer_id)
+    return BuyerUpdate(
+        one.key["buyer_id"], told, record, fields.get("k") or DEFAULT_K, None if one.history else answer_id
+    )
 
 
-def _told(fields: Mapping[str, Any], deleted: bool, sent: int, offset: int) -> History:
+def _told(fields: Mapping[str, Any], deleted: bool, sent: int, offset: int) -> BuyerHistory:
     if "product_id" not in fields:
-        return History() if deleted else History.of_order(fields)
+        return BuyerHistory() if deleted else BuyerHistory.of_order(fields)
     written = version_of(sent, offset)
-    return History.of_removal(fields["product_id"], written) if deleted else History.of_product(fields, written)
+    return (
+        BuyerHistory.of_removal(fields["product_id"], written) if deleted else BuyerHistory.of_product(fields, written)
+    )
 
 
-def _recalled(rows: list[dict[str, Any]]) -> dict[str, History]:
+def _recalled(rows: list[dict[str, Any]]) -> dict[str, BuyerHistory]:
     told = defaultdict(list)
     for row in rows:
         told[row["buyer_id"]].append(_told(row, row["deleted"], milliseconds(row[RECEIVED_AT]), row["offset"]))
-    return {buyer: History().merge(*parts) for buyer, parts in told.items()}
+    return {buyer: BuyerHistory().merge(*parts) for buyer, parts in told.items()}

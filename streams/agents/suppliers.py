@@ -6,16 +6,16 @@ from typing import Any
 
 from purveyor.models.model_file import ModelFile
 from purveyor.models.suppliers import storage
-from purveyor.models.suppliers.activity import MostActive
-from purveyor.models.suppliers.directory import Directory
-from purveyor.models.suppliers.history import outcomes, suppliers_in
-from purveyor.models.suppliers.shortlist import Entry, Shortlister
+from purveyor.models.suppliers.data.history import outcomes, suppliers_in
+from purveyor.models.suppliers.shortlist.fallback import MostActive
+from purveyor.models.suppliers.shortlist.shortlist import Shortlister, SupplierEntry
+from purveyor.models.suppliers.shortlist.supplier_index import SupplierIndex
 from purveyor.schemas.inputs import Item, ProcurementEvent
 from purveyor.schemas.topics import EVENTS, PARTICIPATIONS, RANKINGS, message_id
-from purveyor.streams.activity_state import ActivityState
-from purveyor.streams.batch import Batch, Received
-from purveyor.streams.job import Context, Job, Recall, Reply
-from purveyor.streams.publisher import Outgoing, as_event
+from purveyor.streams.kafka.batch import Batch, Received
+from purveyor.streams.kafka.producer import Outgoing, as_event
+from purveyor.streams.runtime.job import Job, JobResult, LostMessages, WorkerContext
+from purveyor.streams.state.supplier_activity import ActivityState
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Suppliers(Job[Work]):
     answers_on = RANKINGS
     batch_size = 256
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: WorkerContext) -> None:
         super().__init__(context)
-        self._directory = Directory()  # touched only on the job's thread
+        self._directory = SupplierIndex()  # touched only on the job's thread
         self._changes = context.suppliers.changes()
         self._model = context.serving.serve(self.name, self._load)
         self._activity = ActivityState(context.settings, self.ledger)
@@ -48,15 +48,15 @@ class Suppliers(Job[Work]):
         parts = {(one.key["event_id"], supplier) for one in received for supplier in suppliers_in(one.message)}
         return Work(parts, [one for one in received if batch.topic is EVENTS and not one.history])
 
-    async def answer(self, batch: Batch, work: Work) -> Reply:
+    async def answer(self, batch: Batch, work: Work) -> JobResult:
         # Counting again changes nothing, so it can come first, and history counts for the events in its own batch.
         await self._activity.add(batch, work.parts)
         if not work.asking:
-            return Reply()
+            return JobResult()
         shortlister = await self._shortlister(batch)
-        return Reply(await self.compute(self._rankings, shortlister, work.asking), basis=shortlister.basis)
+        return JobResult(await self.compute(self._rankings, shortlister, work.asking), basis=shortlister.basis)
 
-    async def suggest(self, items: Sequence[Item], k: int) -> list[list[Entry]]:
+    async def suggest(self, items: Sequence[Item], k: int) -> list[list[SupplierEntry]]:
         """The suppliers best placed to supply each item."""
         await self._model.ready.wait()
         await self.context.suppliers.ready.wait()
@@ -64,7 +64,7 @@ class Suppliers(Job[Work]):
         await self.compute(self._update_directory)
         return await self.compute(shortlister.for_texts, [(item.name, item.category) for item in items], k)
 
-    async def restore(self, recall: Recall) -> None:
+    async def restore(self, recall: LostMessages) -> None:
         for topic in self.remembers:
             async for table in recall(topic):
                 parts = outcomes({topic.name: table}).select("event_id", "supplier_id")
@@ -75,7 +75,7 @@ class Suppliers(Job[Work]):
             return None
         scorer, settings = storage.load(model), self.context.settings.suppliers
         # A trial builds the model's indexes off the job's thread, and refuses a model that cannot answer.
-        Shortlister(scorer, Directory(), settings).for_texts([("trial", None)])
+        Shortlister(scorer, SupplierIndex(), settings).for_texts([("trial", None)])
         return Shortlister(scorer, self._directory, settings, model.card.version)
 
     async def _shortlister(self, batch: Batch | None) -> Shortlister:

@@ -8,7 +8,7 @@ import polars as pl
 
 from purveyor.schemas import topics
 from purveyor.schemas.tables import RECEIVED_AT, TIME
-from purveyor.streams.batch import Batch, time_of
+from purveyor.streams.kafka.batch import Batch, time_of
 
 
 class _Answer(msgspec.Struct, gc=False):

@@ -16,9 +16,9 @@ from purveyor.schemas.topics import Topic
 from purveyor.streams import metrics
 from purveyor.streams.archive.answers import ANSWERS, answer_table
 from purveyor.streams.archive.files import Archive
-from purveyor.streams.batch import Batch
-from purveyor.streams.feed import Feed
-from purveyor.streams.retry import persist
+from purveyor.streams.kafka.batch import Batch
+from purveyor.streams.kafka.transport import Feed
+from purveyor.streams.retry import retry_forever
 
 ARCHIVED: tuple[Topic[Any], ...] = (*topics.INPUTS, *ANSWERS)
 FLUSH_BYTES = 32 << 20  # of decoded rows
@@ -62,7 +62,7 @@ class Archiver:
         async with self._turn:
             for topic, parts in list(self._waiting.items()):
                 if parts:
-                    await persist("writing the archive", partial(self._write, topic, pl.concat(parts)))
+                    await retry_forever("writing the archive", partial(self._write, topic, pl.concat(parts)))
                     metrics.ARCHIVED.labels(topic.name).inc(sum(map(len, parts)))
                 del self._waiting[topic]
             for batch in self._unacknowledged:

@@ -19,7 +19,7 @@ from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import RECEIVED_AT
 from purveyor.schemas.topics import INPUTS, Topic
-from purveyor.streams.archive.forgotten import Forgotten
+from purveyor.streams.archive.erasures import Erasures
 from purveyor.streams.store import Store
 
 FORMAT = 1
@@ -82,7 +82,7 @@ class Archive:
         return None if days is None or is_directory else datetime.now(UTC) - timedelta(days=days)
 
     def write(self, topic: Topic[Any], rows: pl.DataFrame) -> None:
-        forgotten = Forgotten.read(self.store, topic)
+        forgotten = Erasures.read(self.store, topic)
         if ARCHIVED_AT not in rows.columns:
             rows = rows.with_columns(pl.lit(datetime.now(UTC)).alias(ARCHIVED_AT))
         if (rows := kept(topic, rows, forgotten, self.cutoff(topic))).is_empty():
@@ -116,6 +116,6 @@ def parse(file: File, content: bytes) -> pl.DataFrame:
         raise Damaged(f"{file.path} in the store is damaged ({error}). Restore it, or remove it.") from error
 
 
-def kept(topic: Topic[Any], rows: pl.DataFrame, forgotten: Forgotten, cutoff: datetime | None) -> pl.DataFrame:
+def kept(topic: Topic[Any], rows: pl.DataFrame, forgotten: Erasures, cutoff: datetime | None) -> pl.DataFrame:
     """Without what has expired or been forgotten."""
     return forgotten.scrub(topic, rows.filter(pl.col(RECEIVED_AT) >= cutoff) if cutoff else rows)

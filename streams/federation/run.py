@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from purveyor.models.backorder.coordinator import Coordinator
 from purveyor.models.federated.rounds import Update
 from purveyor.schemas.federation import Plan, Reason, Refusal, Round
-from purveyor.streams.federation.envelopes import Rejected, open_update, read_update
+from purveyor.streams.federation.crypto import InvalidMessage, open_update, read_update
 from purveyor.streams.federation.roster import Member
 
 log = structlog.get_logger()
@@ -25,7 +25,7 @@ class Attendance(BaseModel):
     awaited_from: int | None = 0  # the first round that waits for it; None since it missed one
 
 
-class Minutes(BaseModel):
+class SavedRun(BaseModel):
     format: Literal[1] = 1
     run: str = Field(default_factory=lambda: f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{token_hex(4)}")
     plan: Plan
@@ -38,20 +38,20 @@ class Minutes(BaseModel):
 
 
 @dataclass
-class Run:
+class FederationRun:
     member: Member
-    minutes: Minutes
+    minutes: SavedRun
     coordinator: Coordinator
     updates: dict[str, Update] = field(default_factory=dict)  # of the open round
 
     @classmethod
     def begin(cls, member: Member, plan: Plan, offsets: dict[int, int]) -> Self:
-        return cls(member, Minutes(plan=plan, offsets=offsets), Coordinator(plan))
+        return cls(member, SavedRun(plan=plan, offsets=offsets), Coordinator(plan))
 
     @classmethod
     def from_bytes(cls, member: Member, content: bytes) -> Self:
         tensors = safetensors.numpy.load(content)
-        minutes = Minutes.model_validate_json(tensors["minutes"].tobytes())
+        minutes = SavedRun.model_validate_json(tensors["minutes"].tobytes())
         public, private = (
             {name.removeprefix(part): tensor for name, tensor in tensors.items() if name.startswith(part)}
             for part in ("public.", "private.")
@@ -89,7 +89,7 @@ class Run:
     def receive(self, value: bytes | None) -> None:
         try:
             self._admit(value)
-        except Rejected as rejected:
+        except InvalidMessage as rejected:
             self._refuse(rejected.party, rejected.reason)
 
     def close_round(self) -> None:
@@ -119,18 +119,18 @@ class Run:
         name, now = envelope.sender, self.minutes.round
         own = self._attendance(name)
         if reply.run != self.minutes.run:
-            raise Rejected("stale", name)
+            raise InvalidMessage("stale", name)
         if reply.round <= own.latest:
-            raise Rejected("replayed", name)
+            raise InvalidMessage("replayed", name)
         if reply.round > now:
-            raise Rejected("misshapen", name)
+            raise InvalidMessage("misshapen", name)
         own.latest = reply.round
         if own.awaited_from is None:
             # Even a late update shows that the party is back. One that keeps missing is waited for ever less often.
             own.awaited_from = now + 3 ** (own.misses - 1) - 1
         if reply.round < now:
-            raise Rejected("stale", name)
+            raise InvalidMessage("stale", name)
         update = open_update(self.member, envelope)
         if reason := self.coordinator.fault(update):
-            raise Rejected(reason, name)
+            raise InvalidMessage(reason, name)
         self.updates[name] = update

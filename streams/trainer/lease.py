@@ -7,8 +7,8 @@ from secrets import token_hex
 from redis.asyncio import Redis
 
 from purveyor.schemas.settings import Settings
-from purveyor.streams import cache
 from purveyor.streams.retry import TRANSIENT
+from purveyor.streams.state.redis import redis_key
 
 RENEW_EVERY = 1  # seconds
 
@@ -25,7 +25,7 @@ _RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS
 class Lease:
     def __init__(self, redis: Redis, settings: Settings, name: str) -> None:
         self.token = token_hex(8)
-        self._redis, self._key = redis, cache.key(settings, "lease", name)
+        self._redis, self._key = redis, redis_key(settings, "lease", name)
         self._lasts_ms = int(settings.session_timeout * 1000)
 
     async def is_free(self) -> bool:

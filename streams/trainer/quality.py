@@ -11,24 +11,24 @@ from purveyor.models.backorder.labels import labelled
 from purveyor.models.backorder.snapshots import LABEL
 from purveyor.models.drift import drift
 from purveyor.models.kinds import KINDS
-from purveyor.models.suppliers.history import outcomes
+from purveyor.models.suppliers.data.history import outcomes
 from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import RECEIVED_AT, TIME, Tables, table_of
 from purveyor.streams.archive import read_archive
 from purveyor.streams.archive.files import ANSWER_DAYS
-from purveyor.streams.shelf import Releases, Shelf
-from purveyor.streams.trainer.journal import Check, Quality
+from purveyor.streams.registry.files import ModelFiles, Releases
+from purveyor.streams.trainer.run_log import Quality, QualityCheck
 
 _MOST_CASES = 20_000  # of each version, the latest
 _RECENT = timedelta(days=7)  # inputs that drift is measured on
 
 
-def measure(settings: Settings, name: str) -> Check:
-    kind, shelf, now = KINDS[name], Shelf(settings), datetime.now(UTC)
+def measure(settings: Settings, name: str) -> QualityCheck:
+    kind, shelf, now = KINDS[name], ModelFiles(settings), datetime.now(UTC)
     tables = read_archive(settings, (*kind.learns_from, kind.answers_on), flag_history=True)
     releases, main = shelf.releases(name), kind.learns_from[0].name
-    check = Check(at=now, serving=releases.serving)
+    check = QualityCheck(at=now, serving=releases.serving)
     if main not in tables:
         return check
     if (answers := tables.get(kind.answers_on.name)) is not None:

@@ -12,17 +12,17 @@ from purveyor.models.backorder.labels import KNOWN_AT, SETTLED_AT, labelled
 from purveyor.models.drift import with_profile
 from purveyor.models.kinds import KINDS, NotEnoughData, Progress
 from purveyor.models.model_file import ModelFile
-from purveyor.models.suppliers.history import outcomes
+from purveyor.models.suppliers.data.history import outcomes
 from purveyor.schemas import topics
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import RECEIVED_AT, Tables, table_of
 from purveyor.streams.archive import read_archive
-from purveyor.streams.archive.forgotten import Forgotten
-from purveyor.streams.shelf import Entry, Shelf
+from purveyor.streams.archive.erasures import Erasures
+from purveyor.streams.registry.files import ModelFiles, RegistryEntry
 from purveyor.streams.store import Store
-from purveyor.streams.trainer.journal import Window
-from purveyor.streams.trainer.tasks import Result, Retrain, is_federated
+from purveyor.streams.trainer.run_log import Window
+from purveyor.streams.trainer.tasks import Retrain, TaskResult, is_federated
 
 _NEVER, _FOR_EVER = datetime(1900, 1, 1, tzinfo=UTC), datetime(2500, 1, 1, tzinfo=UTC)
 _DIRECTORIES = {topic.name for topic in topics.INPUTS if topic.compacted}
@@ -46,12 +46,12 @@ class Retraining:
     tables: Tables = field(init=False)
 
     def __post_init__(self) -> None:
-        self.kind, self.shelf = KINDS[self.task.kind], Shelf(self.settings)
+        self.kind, self.shelf = KINDS[self.task.kind], ModelFiles(self.settings)
         self.federated = is_federated(self.settings, self.kind.name)
         self.serving = self._serving()
         self.forgetting = self.serving is not None and self._predates_a_forget(self.serving[0])
 
-    def run(self) -> tuple[Result, ModelFile | None]:
+    def run(self) -> tuple[TaskResult, ModelFile | None]:
         self.progress("Reading the archive", 0)
         self.tables = read_archive(self.settings, self.kind.learns_from)
         digest = self._digest()
@@ -61,21 +61,21 @@ class Retraining:
                     return self._unlearn(self.serving[0], self.serving[0].received_until)
                 self.serving = None  # too little of its data is left for it to be remade, or to be a rival
             if digest == self.task.digest and not (self.task.by_hand or self.forgetting):
-                return Result(outcome="unchanged", reason="there is nothing new to learn from", digest=digest), None
+                return TaskResult(outcome="unchanged", reason="there is nothing new to learn from", digest=digest), None
             result, model = self._compete()
         except NotEnoughData as error:
-            return Result(outcome="waiting", reason=str(error), digest=digest), None
+            return TaskResult(outcome="waiting", reason=str(error), digest=digest), None
         return result.model_copy(update={"digest": digest}), model
 
-    def _unlearn(self, entry: Entry, until: datetime) -> tuple[Result, ModelFile]:
+    def _unlearn(self, entry: RegistryEntry, until: datetime) -> tuple[TaskResult, ModelFile]:
         """The serving model's data has been through the gate already, so the rest of it need not be again."""
         tables = without(self.tables, [*self.task.suspect, (until, _FOR_EVER)])
         model = with_profile(self._train(tables, "", 0, 1), tables)
         reason = f"{entry.card.version} trained again, without what was forgotten"
         update = {"card": model.card, "decision": "released", "reason": reason, "forgotten": self.task.forgotten}
-        return Result(outcome="released", reason=reason, entry=entry.model_copy(update=update)), model
+        return TaskResult(outcome="released", reason=reason, entry=entry.model_copy(update=update)), model
 
-    def _compete(self) -> tuple[Result, ModelFile | None]:
+    def _compete(self) -> tuple[TaskResult, ModelFile | None]:
         trial, suspect = self._trial(), self.task.suspect
         model, ours, left_out = self._candidate(trial)
         self.progress("Judging the candidate", 0.5)
@@ -92,7 +92,7 @@ class Retraining:
             model = with_profile(model, tables)
         elif self._blames_data(verdict) and (since := self._since()) and since < until:
             suspect = [*suspect, (since, until)]
-        entry = Entry(
+        entry = RegistryEntry(
             card=model.card,
             decision="released" if verdict.fault is None else "refused",
             reason=verdict.reason + ("; data that was turned away before is left out" if left_out else ""),
@@ -100,7 +100,7 @@ class Retraining:
             received_until=until,
             forgotten=self.task.forgotten,
         )
-        result = Result(outcome=entry.decision, reason=entry.reason, entry=entry, suspect=suspect)
+        result = TaskResult(outcome=entry.decision, reason=entry.reason, entry=entry, suspect=suspect)
         return result, model if verdict.fault is None else None
 
     def _trial(self) -> Trial:
@@ -177,7 +177,7 @@ class Retraining:
         train: Callable[..., ModelFile] = self.kind.training.train
         options = {"recipe": self.task.recipe}
         if self.federated:
-            from purveyor.streams.federation.joining import train_together
+            from purveyor.streams.federation.party import train_together
 
             train, options = train_together, {}
 
@@ -189,7 +189,7 @@ class Retraining:
     def _judge(self, model: ModelFile | None, trial: Trial, *, shuffled: bool = False) -> gate.Figures:
         return self.kind.evaluation.judge(model, trial.past, trial.recent, self.settings, shuffled=shuffled)
 
-    def _serving(self) -> tuple[Entry, ModelFile] | None:
+    def _serving(self) -> tuple[RegistryEntry, ModelFile] | None:
         """None also where its file is lost or damaged, since then it is no rival."""
         if self.task.serving is None:
             return None
@@ -199,10 +199,10 @@ class Retraining:
         except (FileNotFoundError, UserError):
             return None
 
-    def _predates_a_forget(self, entry: Entry) -> bool:
+    def _predates_a_forget(self, entry: RegistryEntry) -> bool:
         if entry.received_until:
             return entry.forgotten < self.task.forgotten
-        notes = Forgotten.read(Store(self.settings), self.kind.learns_from[0]).notes
+        notes = Erasures.read(Store(self.settings), self.kind.learns_from[0]).notes
         return any(note.at > entry.card.trained_at for note in notes)
 
     def _learned_until(self) -> datetime | None:

@@ -13,18 +13,19 @@ from purveyor.models.kinds import KINDS, ModelKind, Progress, silent
 from purveyor.models.model_file import ModelFile, Recipe
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
-from purveyor.streams import cache, metrics
-from purveyor.streams.archive.backlog import top_up
+from purveyor.streams import metrics
+from purveyor.streams.archive.catch_up import catch_up
 from purveyor.streams.archive.files import Archive
-from purveyor.streams.kafka import ensure_topics
-from purveyor.streams.registry import Registry
-from purveyor.streams.retry import persist
-from purveyor.streams.stopping import cancel
-from purveyor.streams.trainer.child import Failed, in_child
-from purveyor.streams.trainer.journal import Claim, Journal, Run, Runs
+from purveyor.streams.kafka.cluster import ensure_topics
+from purveyor.streams.registry.releases import Registry
+from purveyor.streams.retry import retry_forever
+from purveyor.streams.shutdown import cancel
+from purveyor.streams.state.redis import connect_redis
 from purveyor.streams.trainer.lease import RENEW_EVERY, Lease
-from purveyor.streams.trainer.schedule import Standing
-from purveyor.streams.trainer.tasks import Result, Retrain
+from purveyor.streams.trainer.run_log import Claim, RunLog, TrainingRun, TrainingRuns
+from purveyor.streams.trainer.schedule import ScheduleState
+from purveyor.streams.trainer.subprocess import Failed, in_child
+from purveyor.streams.trainer.tasks import Retrain, TaskResult
 
 _LONGEST_RUN = 24 * 3600  # seconds
 _PATIENCE = 600  # seconds that a finished model waits for Kafka, Redis or the store
@@ -36,25 +37,25 @@ class Superseded(Exception):
     """Another trainer has taken the run over."""
 
 
-class Coach:
+class TrainingRunner:
     """Runs one kind of model."""
 
     def __init__(self, settings: Settings, redis: Redis, kind: ModelKind) -> None:
         self.kind, self._settings, self._redis = kind, settings, redis
-        self._registry, self._journal = Registry(settings, redis), Journal(settings)
-        self._read = partial(Standing.read, kind, Archive(settings), self._journal, self._registry.shelf)
+        self._registry, self._journal = Registry(settings, redis), RunLog(settings)
+        self._read = partial(ScheduleState.read, kind, Archive(settings), self._journal, self._registry.shelf)
 
-    async def standing(self) -> Standing:
+    async def standing(self) -> ScheduleState:
         return await asyncio.to_thread(self._read)
 
     async def run(
         self,
-        trigger: Callable[[Standing], str | None],
+        trigger: Callable[[ScheduleState], str | None],
         *,
         by_hand: bool = False,
         recipe: Recipe = "default",
         progress: Progress = silent,
-    ) -> Run | None:
+    ) -> TrainingRun | None:
         """None if another trainer is at it, or if `trigger`, asked under the lease, sees no reason."""
         lease = Lease(self._redis, self._settings, self.kind.name)
         if not await lease.is_free():
@@ -77,14 +78,21 @@ class Coach:
             await lease.release()
 
     async def _under(
-        self, lease: Lease, trigger: Callable[[Standing], str | None], by_hand: bool, recipe: Recipe, progress: Progress
-    ) -> Run | None:
+        self,
+        lease: Lease,
+        trigger: Callable[[ScheduleState], str | None],
+        by_hand: bool,
+        recipe: Recipe,
+        progress: Progress,
+    ) -> TrainingRun | None:
         standing = await self.standing()
         if (why := trigger(standing)) is None:
             return None
         runs = standing.runs
         if runs.running:
-            self._note(runs, runs.running, Result(outcome="failed", reason="its trainer stopped before it was done"))
+            self._note(
+                runs, runs.running, TaskResult(outcome="failed", reason="its trainer stopped before it was done")
+            )
         runs.running = claim = Claim(token=lease.token, started_at=datetime.now(UTC), trigger=why)
         await asyncio.to_thread(self._journal.write_runs, self.kind.name, runs)
         log.info("training", kind=self.kind.name, because=why)
@@ -103,23 +111,23 @@ class Coach:
                 line, content = await in_child(self._settings, task, progress, niceness)
             assert line.result
             release = partial(self._release, lease, standing, line.result, content)
-            result = await persist("releasing a model", release, patience=_PATIENCE)
+            result = await retry_forever("releasing a model", release, patience=_PATIENCE)
         except Superseded:
             raise
         except Exception as error:
-            result = Result(outcome="failed", reason=str(error) if isinstance(error, Failed) else repr(error))
-        return await persist(
+            result = TaskResult(outcome="failed", reason=str(error) if isinstance(error, Failed) else repr(error))
+        return await retry_forever(
             "recording a run", partial(self._record, lease, standing, claim, result), patience=_PATIENCE
         )
 
-    async def _fence(self, lease: Lease) -> Runs:
+    async def _fence(self, lease: Lease) -> TrainingRuns:
         """A trainer that was frozen may find the lease free again. The claim in the store is then no longer its own."""
         runs = await asyncio.to_thread(self._journal.runs, self.kind.name)
         if runs.running is None or runs.running.token != lease.token or not await lease.hold():
             raise Superseded
         return runs
 
-    async def _release(self, lease: Lease, before: Standing, result: Result, content: bytes) -> Result:
+    async def _release(self, lease: Lease, before: ScheduleState, result: TaskResult, content: bytes) -> TaskResult:
         if (entry := result.entry) is None:
             return result
         shelf, kind = self._registry.shelf, self.kind.name
@@ -132,12 +140,12 @@ class Coach:
                 releases = await asyncio.to_thread(shelf.releases, kind)
                 why = "a rollback holds" if releases.held else f"{releases.serving} was released meanwhile"
                 entry = entry.model_copy(update={"decision": "refused", "reason": f"{why}; {entry.reason}"})
-                result = Result(outcome="withheld", reason=entry.reason, entry=entry)
+                result = TaskResult(outcome="withheld", reason=entry.reason, entry=entry)
             await asyncio.to_thread(shelf.record, entry)
         await asyncio.to_thread(shelf.prune, kind, self._settings.trainer.keep_versions)
         return result
 
-    async def _record(self, lease: Lease, before: Standing, claim: Claim, result: Result) -> Run:
+    async def _record(self, lease: Lease, before: ScheduleState, claim: Claim, result: TaskResult) -> TrainingRun:
         runs = await self._fence(lease)
         run = self._note(runs, claim, result)
         if result.outcome not in ("failed", "withheld"):
@@ -149,8 +157,8 @@ class Coach:
         await asyncio.to_thread(self._journal.write_runs, self.kind.name, runs)
         return run
 
-    def _note(self, runs: Runs, claim: Claim, result: Result) -> Run:
-        run = Run(
+    def _note(self, runs: TrainingRuns, claim: Claim, result: TaskResult) -> TrainingRun:
+        run = TrainingRun(
             started_at=claim.started_at,
             ended_at=datetime.now(UTC),
             trigger=claim.trigger,
@@ -166,19 +174,19 @@ class Coach:
         return run
 
 
-async def run_by_hand(settings: Settings, name: str, recipe: Recipe, progress: Progress) -> Run:
+async def run_by_hand(settings: Settings, name: str, recipe: Recipe, progress: Progress) -> TrainingRun:
     """On all that has been published, whether or not a trainer is running, and whether or not anything is new."""
 
-    def trigger(standing: Standing) -> str:
+    def trigger(standing: ScheduleState) -> str:
         if standing.releases.held:
             raise UserError(f"A rollback holds {name} at {standing.releases.serving}. See `purveyor models resume`.")
         return "it was asked for"
 
-    async with cache.connect(settings) as redis:
-        coach = Coach(settings, redis, KINDS[name])
+    async with connect_redis(settings) as redis:
+        coach = TrainingRunner(settings, redis, KINDS[name])
         progress("Archiving the latest messages", 0)
         await ensure_topics(settings)
-        await top_up(settings, coach.kind.learns_from)
+        await catch_up(settings, coach.kind.learns_from)
         while not (run := await coach.run(trigger, by_hand=True, recipe=recipe, progress=progress)):
             progress("Waiting for a trainer's own run to end", 0)
             await asyncio.sleep(RENEW_EVERY)

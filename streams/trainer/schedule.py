@@ -8,10 +8,10 @@ from typing import Any, Self
 from purveyor.models.kinds import ModelKind
 from purveyor.schemas.settings.trainer import TrainerSettings
 from purveyor.schemas.topics import Topic
+from purveyor.streams.archive.erasures import note_paths
 from purveyor.streams.archive.files import Archive
-from purveyor.streams.archive.forgotten import note_paths
-from purveyor.streams.shelf import Releases, Shelf
-from purveyor.streams.trainer.journal import Journal, Runs, Seen
+from purveyor.streams.registry.files import ModelFiles, Releases
+from purveyor.streams.trainer.run_log import ArchiveState, RunLog, TrainingRuns
 
 _LONGEST_PAUSE = timedelta(hours=1)  # after a failure
 _BURST = timedelta(minutes=10)  # after a run, data is taken to be the rest of what it was trained on
@@ -20,31 +20,31 @@ _FEWEST_ROWS = 20  # that count as growth in a directory
 _RESTLESS = 12  # times `settle_seconds`: how long a run waits for quiet
 
 
-def look_at(archive: Archive, topics: Iterable[Topic[Any]]) -> Seen:
+def look_at(archive: Archive, topics: Iterable[Topic[Any]]) -> ArchiveState:
     files = {topic.name: own for topic in topics if (own := archive.files(topic))}
     newest = max((own[-1].newest_ms for own in files.values()), default=None)
-    return Seen(
+    return ArchiveState(
         rows={name: sum(file.rows for file in own) for name, own in files.items()},
         newest=None if newest is None else datetime.fromtimestamp(newest / 1000, UTC),
     )
 
 
 @dataclass(frozen=True)
-class Standing:
+class ScheduleState:
     """Of one kind of model."""
 
-    runs: Runs
+    runs: TrainingRuns
     releases: Releases
-    seen: Seen
+    seen: ArchiveState
     forgotten: int
 
     @classmethod
-    def read(cls, kind: ModelKind, archive: Archive, journal: Journal, shelf: Shelf) -> Self:
+    def read(cls, kind: ModelKind, archive: Archive, journal: RunLog, shelf: ModelFiles) -> Self:
         forgotten = len(note_paths(archive.store, kind.learns_from[0]))
         return cls(journal.runs(kind.name), shelf.releases(kind.name), look_at(archive, kind.learns_from), forgotten)
 
 
-def due(standing: Standing, settings: TrainerSettings, now: datetime, quiet: bool, waited: float) -> str | None:
+def due(standing: ScheduleState, settings: TrainerSettings, now: datetime, quiet: bool, waited: float) -> str | None:
     """Why a run should start, if one should. `quiet`: nothing is arriving. `waited`: seconds since it last was."""
     runs, seen, serving = standing.runs, standing.seen, standing.releases.serving
     if standing.releases.held:
@@ -77,7 +77,7 @@ def due(standing: Standing, settings: TrainerSettings, now: datetime, quiet: boo
     return None
 
 
-def _growth(then: Seen, now: Seen) -> float:
+def _growth(then: ArchiveState, now: ArchiveState) -> float:
     """Of the topic that grew the most. A few rows in a topic that is small beside the others are no growth."""
     least = min(_FEWEST_ROWS, sum(then.rows.values()) / 10)
     added = ((rows - then.rows.get(name, 0), then.rows.get(name, 1)) for name, rows in now.rows.items())

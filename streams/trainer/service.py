@@ -13,23 +13,23 @@ from redis.asyncio import Redis
 
 from purveyor.models.kinds import KINDS, ModelKind, silent
 from purveyor.schemas.settings import Settings
-from purveyor.streams import cache
 from purveyor.streams.archive.archiver import ARCHIVED, Archiver
+from purveyor.streams.archive.compaction import compact
 from purveyor.streams.archive.files import Archive, Damaged
-from purveyor.streams.archive.upkeep import tidy
-from purveyor.streams.feed import Feed
-from purveyor.streams.kafka import ensure_topics
-from purveyor.streams.membership import member_name
-from purveyor.streams.presence import Presence
-from purveyor.streams.retry import TRANSIENT, persist
-from purveyor.streams.shelf import Shelf
-from purveyor.streams.stopping import until_signal
-from purveyor.streams.trainer.child import Failed, in_child
-from purveyor.streams.trainer.forgetting import finish_forgetting
-from purveyor.streams.trainer.journal import Journal
+from purveyor.streams.kafka.cluster import ensure_topics
+from purveyor.streams.kafka.transport import Feed
+from purveyor.streams.monitoring.reporter import Reporter
+from purveyor.streams.registry.files import ModelFiles
+from purveyor.streams.retry import TRANSIENT, retry_forever
+from purveyor.streams.runtime.worker_id import worker_id
+from purveyor.streams.shutdown import until_signal
+from purveyor.streams.state.redis import connect_redis
+from purveyor.streams.trainer.erase import finish_forgetting
 from purveyor.streams.trainer.lease import Lease
-from purveyor.streams.trainer.run import Coach
-from purveyor.streams.trainer.schedule import Standing, due, look_at
+from purveyor.streams.trainer.run import TrainingRunner
+from purveyor.streams.trainer.run_log import RunLog
+from purveyor.streams.trainer.schedule import ScheduleState, due, look_at
+from purveyor.streams.trainer.subprocess import Failed, in_child
 from purveyor.streams.trainer.tasks import Measure, is_federated
 
 _LOOK_EVERY = 1  # seconds
@@ -43,7 +43,7 @@ log = structlog.get_logger()
 class Trainer:
     def __init__(self, settings: Settings, redis: Redis, archiver: Archiver) -> None:
         self._settings, self._redis, self._archiver = settings, redis, archiver
-        self._archive, self._journal, self._shelf = Archive(settings), Journal(settings), Shelf(settings)
+        self._archive, self._journal, self._shelf = Archive(settings), RunLog(settings), ModelFiles(settings)
         self._one_child = asyncio.Lock()
 
     async def work(self) -> None:
@@ -60,19 +60,23 @@ class Trainer:
     async def _tidy(self) -> None:
         for topic in ARCHIVED:
             try:
-                await asyncio.to_thread(tidy, self._archive, topic)
+                await asyncio.to_thread(compact, self._archive, topic)
             except Damaged as error:
                 log.error("the archive cannot be tidied", topic=topic.name, reason=str(error))
         await finish_forgetting(self._settings, self._redis)
 
     async def _keep_current(self, kind: ModelKind) -> None:
-        coach, settings, quiet_at = Coach(self._settings, self._redis, kind), self._settings.trainer, monotonic()
+        coach, settings, quiet_at = (
+            TrainingRunner(self._settings, self._redis, kind),
+            self._settings.trainer,
+            monotonic(),
+        )
         # A federation's run is mostly spent waiting for the others.
         turn: AbstractAsyncContextManager[None] = (
             nullcontext() if is_federated(self._settings, kind.name) else self._one_child
         )
 
-        def trigger(standing: Standing) -> str | None:
+        def trigger(standing: ScheduleState) -> str | None:
             nonlocal quiet_at
             now, newest = datetime.now(UTC), standing.seen.newest
             settled = newest is None or now - newest >= timedelta(seconds=settings.settle_seconds)
@@ -119,7 +123,7 @@ async def _regularly(doing: str, step: Callable[[], Awaitable[None]], every: flo
     """A step that fails, as on a damaged journal, must not stop the archiving."""
     while True:
         try:
-            await persist(doing, step)
+            await retry_forever(doing, step)
         except Exception as error:
             log.error("failed", doing=doing, exc_info=error)
             await asyncio.sleep(_AFTER_ERROR)
@@ -134,13 +138,15 @@ async def _serve(settings: Settings) -> None:
     feeds: dict[str, Feed] = {}
     excuses: list[str] = ["opening the archive"]
     apart = settings.model_copy(update={"data": os.path.join(settings.data, "trainer")})  # from the workers' names
-    with member_name(apart) as member:
+    with worker_id(apart) as member:
         async with (
-            cache.connect(settings) as redis,
-            Presence(settings, "trainer", member, feeds=feeds, excuses=excuses.copy).shown(),
+            connect_redis(settings) as redis,
+            Reporter(settings, "trainer", member, feeds=feeds, excuses=excuses.copy).shown(),
         ):
-            await persist("connecting to Kafka", partial(ensure_topics, settings))
-            job = await persist("opening the archive", partial(asyncio.to_thread, Archive(settings).job, create=True))
+            await retry_forever("connecting to Kafka", partial(ensure_topics, settings))
+            job = await retry_forever(
+                "opening the archive", partial(asyncio.to_thread, Archive(settings).job, create=True)
+            )
             archiver = Archiver(settings, str(job), member, excuses)
             excuses.clear()
             feeds["archive"] = archiver.feed

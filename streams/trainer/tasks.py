@@ -6,8 +6,8 @@ from pydantic import BaseModel
 
 from purveyor.models.model_file import Kind, Recipe
 from purveyor.schemas.settings import Settings
-from purveyor.streams.shelf import Entry
-from purveyor.streams.trainer.journal import Check, Outcome, Window
+from purveyor.streams.registry.files import RegistryEntry
+from purveyor.streams.trainer.run_log import QualityCheck, RunOutcome, Window
 
 
 class Retrain(BaseModel):
@@ -26,20 +26,20 @@ class Measure(BaseModel):
     kind: Kind
 
 
-class Result(BaseModel):
-    outcome: Outcome
+class TaskResult(BaseModel):
+    outcome: RunOutcome
     reason: str
-    entry: Entry | None = None
+    entry: RegistryEntry | None = None
     digest: str | None = None  # None where the run did not look at the new data
     suspect: list[Window] | None = None  # None if as before
 
 
-class Line(BaseModel):
+class OutputLine(BaseModel):
     """Of the child's output. The bytes of a model follow a line with a result."""
 
     progress: tuple[str, float] | None = None
-    result: Result | None = None
-    check: Check | None = None
+    result: TaskResult | None = None
+    check: QualityCheck | None = None
     error: str | None = None
 
 

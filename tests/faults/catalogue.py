@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from purveyor.models.kinds import KINDS
 from purveyor.schemas.topics import ALERTS, SNAPSHOTS
-from purveyor.streams.feed import group_of
-from purveyor.streams.shelf import Shelf
+from purveyor.streams.kafka.transport import group_of
+from purveyor.streams.registry.files import ModelFiles
 from tests.faults.deployment import WORKERS, Stuck
 from tests.faults.messages import PARTITIONS
 from tests.faults.versions import VERSIONS
@@ -68,7 +68,7 @@ def late_snapshots(site, traffic, rng):
 @fault("models")
 def models_swapped(site, traffic, rng):
     for kind in KINDS:
-        (other,) = set(VERSIONS) - {Shelf(site.settings).releases(kind).serving}
+        (other,) = set(VERSIONS) - {ModelFiles(site.settings).releases(kind).serving}
         site.serve(kind, other)
     yield 0
 

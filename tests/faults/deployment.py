@@ -19,9 +19,9 @@ from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import INPUTS, OUTPUTS
 from purveyor.streams.agents import JOBS
 from purveyor.streams.archive.files import Archive
-from purveyor.streams.feed import group_of
-from purveyor.streams.kafka import ensure_topics
-from purveyor.streams.registry import open_registry
+from purveyor.streams.kafka.cluster import ensure_topics
+from purveyor.streams.kafka.transport import group_of
+from purveyor.streams.registry.releases import open_registry
 from tests.faults.messages import PARTITIONS
 from tests.running import PURVEYOR, release
 

@@ -14,11 +14,11 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from purveyor.models.backorder.scoring import COLUMNS, Scorer, matrix
+from purveyor.models.backorder.scoring import COLUMNS, BackorderScorer, matrix
 from purveyor.ops.demo import END
 from purveyor.schemas import topics
 from purveyor.schemas.settings.backorder import BackorderSettings
-from purveyor.streams.alert_state import BETWEEN, HIGH, LOW
+from purveyor.streams.state.alerts import BETWEEN, HIGH, LOW
 from tests.faults.versions import generated
 
 PARTITIONS = 6
@@ -51,7 +51,7 @@ def _stock_by_level(models):
     table = generated()[topics.SNAPSHOTS.name]
     levels = []
     for model in models:
-        scorer = Scorer(model, BackorderSettings())
+        scorer = BackorderScorer(model, BackorderSettings())
         risk = scorer.probabilities(matrix(table))
         levels += [np.searchsorted([scorer.clear, scorer.threshold], risk + side) for side in (-_MARGIN, _MARGIN)]
     agreed = {level: table.filter((np.array(levels) == level).all(axis=0)) for level in (LOW, BETWEEN, HIGH)}

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, INPUTS, RANKINGS, RECOMMENDATIONS
-from purveyor.streams import cache
-from purveyor.streams.alert_state import HIGH
 from purveyor.streams.archive import read_archive
+from purveyor.streams.state.alerts import HIGH
+from purveyor.streams.state.redis import redis_key
 from tests.running import Subscriber
 
 PUBLISHED = (ALERTS, RANKINGS, RECOMMENDATIONS, DEAD_LETTERS)
@@ -47,7 +47,7 @@ def _records(site, topic):
 
 
 def _state(site):
-    client, start = site.servers.cache, cache.key(site.settings)
+    client, start = site.servers.cache, redis_key(site.settings)
     readers = {
         b"hash": client.hgetall,
         b"zset": lambda key: dict(client.zrange(key, 0, -1, withscores=True)),

@@ -7,7 +7,7 @@ import time
 
 from purveyor.ops.cli.main import main
 from purveyor.streams.agents.backorder import Backorder
-from purveyor.streams.feed import Feed
+from purveyor.streams.kafka.transport import Feed
 
 SLOW, RAISES, HELD_UP = "slow", "raises", "held-up"  # SKUs
 SLOW_SECONDS = 9

@@ -15,10 +15,10 @@ from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from confluent_kafka.admin import NewPartitions
 
 from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, SNAPSHOTS
-from purveyor.streams import publisher
-from purveyor.streams.feed import Feed
-from purveyor.streams.kafka import Cluster
-from purveyor.streams.runtime import AT_ONCE_BYTES
+from purveyor.streams.kafka import producer as publisher
+from purveyor.streams.kafka.cluster import Cluster
+from purveyor.streams.kafka.transport import Feed
+from purveyor.streams.runtime.runner import AT_ONCE_BYTES
 from tests.faults import patched
 from tests.faults.catalogue import dismiss
 from tests.faults.deployment import Deployment

@@ -6,7 +6,7 @@ import redis
 
 from purveyor.schemas.outputs import BackorderAlert, DeadLetter
 from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, HISTORY_HEADER, SNAPSHOTS
-from purveyor.streams.alert_state import open_alerts_key
+from purveyor.streams.state.alerts import open_alerts_key
 from tests.running import Subscriber, producer, running, send, wait_for
 
 EMPTY, MIDDLING, AMPLE = 0, 130, 5000  # units in stock, against 100 a month and a lead time of a month

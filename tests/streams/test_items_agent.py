@@ -8,12 +8,12 @@ import psutil
 import redis
 
 from purveyor.models.items import scoring
-from purveyor.models.items.history import History
+from purveyor.models.items.data.buyer_history import BuyerHistory
 from purveyor.schemas.outputs import ItemRecommendation
 from purveyor.schemas.topics import HISTORY_HEADER, ITEMS, ORDERS, PRODUCTS, RECOMMENDATIONS
-from purveyor.streams import cache
-from purveyor.streams.buyer_state import BuyerState, Change, forget_buyer
-from purveyor.streams.ledger import Ledger
+from purveyor.streams.state.buyers import BuyerState, Change, forget_buyer
+from purveyor.streams.state.offsets import StateOffsets
+from purveyor.streams.state.redis import connect_redis, redis_key
 from tests.models.items import planted
 from tests.models.items.planted import DISHES, LATER, ids, order, product
 from tests.running import Subscriber, release, running, send, wait_for
@@ -38,9 +38,9 @@ class Buyers:
         return self.tell(ORDERS, order(buyer, order_id=next(self.numbers)) | {"lines": lines})
 
     def state(self):
-        stored = self.redis.hgetall(cache.key(self.settings, "buyers"))
-        popular = self.redis.zrange(cache.key(self.settings, "popular-items"), 0, -1, withscores=True)
-        return {buyer.decode(): History.from_bytes(value) for buyer, value in stored.items()}, dict(popular)
+        stored = self.redis.hgetall(redis_key(self.settings, "buyers"))
+        popular = self.redis.zrange(redis_key(self.settings, "popular-items"), 0, -1, withscores=True)
+        return {buyer.decode(): BuyerHistory.from_bytes(value) for buyer, value in stored.items()}, dict(popular)
 
 
 def test_before_any_model_the_plain_rule_answers_through_repeats_and_a_lost_cache(settings):
@@ -103,12 +103,12 @@ def test_the_stream_answers_as_score_does_and_follows_products_and_the_catalogue
 
 def test_two_workers_that_write_one_buyer_lose_nothing_and_forgetting_leaves_nothing(settings):
     async def race():
-        async with cache.connect(settings) as client:
-            state = BuyerState(settings, Ledger(client, cache.key(settings, "ledger"), ()))
+        async with connect_redis(settings) as client:
+            state = BuyerState(settings, StateOffsets(client, redis_key(settings, "ledger"), ()))
             for items in ("ab", "bc"):  # both made from the empty state
-                await state.write(None, [Change.of("b", b"", History(), History(dict.fromkeys(items, (1,))))])
+                await state.write(None, [Change.of("b", b"", BuyerHistory(), BuyerHistory(dict.fromkeys(items, (1,))))])
             stored = await state.read(None, ["b"])
-            assert set(History.from_bytes(stored["b"]).ordered) == set("abc")
+            assert set(BuyerHistory.from_bytes(stored["b"]).ordered) == set("abc")
             assert await state.popular(None) == dict.fromkeys("abc", 1)
             await forget_buyer(client, settings, "b")
             assert await client.keys(f"{settings.prefix}*") == []
@@ -120,4 +120,4 @@ def test_a_worker_with_no_model_imports_none_of_it():
     code = "import sys, purveyor.streams.agents; print(*sys.modules)"
     modules = set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split())
     assert "purveyor.streams.agents.items" in modules
-    assert not modules & {"torch", "transformers", "purveyor.models.items.recommender"}
+    assert not modules & {"torch", "transformers", "purveyor.models.items.ranking.recommender"}

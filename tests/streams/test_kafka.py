@@ -2,8 +2,8 @@ import asyncio
 
 from purveyor.ops.servers.kafka import Kafka
 from purveyor.schemas.settings import Settings
-from purveyor.streams.consumer import Consumer
-from purveyor.streams.kafka import Cluster, close, existing
+from purveyor.streams.kafka.cluster import Cluster, close, existing
+from purveyor.streams.kafka.consumer import Consumer
 
 
 async def test_asking_which_topics_exist_creates_none(tmp_path):

@@ -11,8 +11,8 @@ from purveyor.ops.demo import stock
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import ALERTS, EVENTS, ITEMS, RANKINGS, SNAPSHOTS
-from purveyor.streams import cache
-from purveyor.streams.registry import open_registry
+from purveyor.streams.registry.releases import open_registry
+from purveyor.streams.state.redis import redis_key
 from tests.running import Subscriber, purveyor, release, running, send, wait_for
 
 EMPTY_SHELF = {"national_inv": -50, "lead_time": 8, "sales_1_month": 400, "forecast_3_month": 1500, "local_bo_qty": 50}
@@ -54,15 +54,15 @@ def test_releases_reach_a_running_worker_and_a_damaged_one_is_refused(settings, 
         listed = map(json.loads, purveyor("models", "list").stdout.splitlines())
         assert {entry["version"]: entry["status"] for entry in listed} == {"a": "held", "b": "released"}
 
-        client.delete(cache.key(settings, "model", "backorder"))
-        wait_for(lambda: client.hkeys(cache.key(settings, "model", "backorder")) == [b"a"])
+        client.delete(redis_key(settings, "model", "backorder"))
+        wait_for(lambda: client.hkeys(redis_key(settings, "model", "backorder")) == [b"a"])
 
         release(settings, replace(versions["c"], tensors={}))
         wait_for(lambda: "refused a model" in Path(worker.log).read_text())
         assert probe.version() == "a"
 
     Path(settings.data, "store/models/backorder/c.safetensors").write_bytes(b"damaged")
-    client.delete(cache.key(settings, "model", "backorder"))
+    client.delete(redis_key(settings, "model", "backorder"))
     with running(settings) as worker:
         assert probe.version() == "a"
         assert "c.safetensors is damaged" in Path(worker.log).read_text()

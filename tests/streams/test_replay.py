@@ -5,15 +5,15 @@ from types import SimpleNamespace
 import pytest
 
 from purveyor.schemas import topics
-from purveyor.streams import cache
-from purveyor.streams.batch import Batch
-from purveyor.streams.dead_letters import NOT_COPIED, bury
-from purveyor.streams.kafka import Cluster, ensure_topics
-from purveyor.streams.letters import RecentLetters, all_letters
-from purveyor.streams.publisher import Publisher
-from purveyor.streams.reader import reading
-from purveyor.streams.replay import replay
-from purveyor.streams.trainer.forgetting import forget
+from purveyor.streams.dead_letters.read import RecentLetters, all_letters
+from purveyor.streams.dead_letters.replay import replay
+from purveyor.streams.dead_letters.write import NOT_COPIED, write_dead_letters
+from purveyor.streams.kafka.batch import Batch
+from purveyor.streams.kafka.cluster import Cluster, ensure_topics
+from purveyor.streams.kafka.producer import Publisher
+from purveyor.streams.kafka.topic_reader import reading
+from purveyor.streams.state.redis import connect_redis
+from purveyor.streams.trainer.erase import forget
 from tests.running import purveyor, send
 
 
@@ -33,7 +33,7 @@ async def buried(settings, topic, value, **record):
     batch = Batch(topic, (await records_of(settings, topic))[-1:], [0])
     async with Publisher(Cluster.of(settings)) as publisher:
         for _ in range(2):
-            await bury(publisher, settings, batch, {0: "it is bad"}, "decode")
+            await write_dead_letters(publisher, settings, batch, {0: "it is bad"}, "decode")
     return [letter async for letters in all_letters(settings) for letter in letters][-1]
 
 
@@ -86,7 +86,7 @@ async def test_the_commands(settings):
 async def test_a_letter_of_someone_who_was_forgotten_is_not_replayed(settings):
     orders = ({"buyer_id": buyer, "lines": [{"item_id": "milk"}]} for buyer in ("leaver", "stayer"))
     leaver, _ = [await buried(settings, topics.ORDERS, order) for order in orders]
-    async with cache.connect(settings) as redis:
+    async with connect_redis(settings) as redis:
         await forget(settings, redis, "buyer", "leaver")
     outcome = await replay(settings)
     assert outcome.replayed == 1 and list(outcome.skipped) == [leaver.id]

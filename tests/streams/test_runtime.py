@@ -9,11 +9,11 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from purveyor.schemas.topics import BUYERS, DEAD_LETTERS, RANKINGS
-from purveyor.streams import worker
-from purveyor.streams.feed import group_of
-from purveyor.streams.job import Job, Reply
-from purveyor.streams.kafka import ensure_topics
-from purveyor.streams.publisher import as_event
+from purveyor.streams import app
+from purveyor.streams.kafka.cluster import ensure_topics
+from purveyor.streams.kafka.producer import as_event
+from purveyor.streams.kafka.transport import group_of
+from purveyor.streams.runtime.job import Job, JobResult
 from tests.running import Subscriber, producer, send
 
 
@@ -38,19 +38,19 @@ class Echo(Job):
             {"id": buyer.buyer_id, "event_id": buyer.buyer_id, "padding": "x" * 2_000_000 * (buyer.profile == "huge")}
             for buyer in buyers
         )
-        return Reply([as_event(RANKINGS, answer) for answer in answers])
+        return JobResult([as_event(RANKINGS, answer) for answer in answers])
 
 
 @pytest.fixture(autouse=True)
 async def _only_echo(monkeypatch, settings):
-    monkeypatch.setattr(worker, "JOBS", (Echo,))
+    monkeypatch.setattr(app, "JOBS", (Echo,))
     await ensure_topics(settings)
 
 
 @asynccontextmanager
 async def working(settings):
     stop = asyncio.Event()
-    task = asyncio.create_task(worker.Worker(settings, "test").run(stop))
+    task = asyncio.create_task(app.Worker(settings, "test").run(stop))
     try:
         yield task
     finally:

@@ -12,11 +12,11 @@ from aiohttp import test_utils, web
 from structlog.testing import capture_logs
 
 from purveyor.schemas.topics import ALERTS
-from purveyor.streams import cache
-from purveyor.streams.kafka import ensure_topics
-from purveyor.streams.snoozes import Snoozes
-from purveyor.streams.stopping import cancel
-from purveyor.streams.webhook import Webhook
+from purveyor.streams.alerts.snoozes import Snoozes
+from purveyor.streams.alerts.webhook import Webhook
+from purveyor.streams.kafka.cluster import ensure_topics
+from purveyor.streams.shutdown import cancel
+from purveyor.streams.state.redis import connect_redis
 from tests.running import send
 from tests.watching import alert, eventually, set_open, with_section
 
@@ -43,7 +43,7 @@ async def receiver(settings):
 @asynccontextmanager
 async def delivering(settings, receiver, **options):
     settings = with_section(settings, "webhook", url=receiver.url, **{"wait": 0.2} | options)
-    async with cache.connect(settings) as redis:
+    async with connect_redis(settings) as redis:
         webhook = Webhook(settings, redis, "member")
         task = asyncio.create_task(webhook.run())
         try:

@@ -12,16 +12,16 @@ import redis
 from pydantic import ValidationError
 
 from benchmarks.stream.peers import SETTINGS
-from purveyor.models.backorder.scoring import COLUMNS, Scorer
+from purveyor.models.backorder.scoring import COLUMNS, BackorderScorer
 from purveyor.schemas.inputs import InventorySnapshot
-from purveyor.streams import cache
 from purveyor.streams.agents.backorder import Backorder
-from purveyor.streams.publisher import Outgoing
-from purveyor.streams.shelf import Shelf
-from purveyor.streams.snapshots import Snapshots
+from purveyor.streams.kafka.producer import Outgoing
+from purveyor.streams.kafka.snapshot_batch import Snapshots
+from purveyor.streams.registry.files import ModelFiles
+from purveyor.streams.state.redis import connect_redis
 
-_shelf = Shelf(SETTINGS)
-SCORER = Scorer(_shelf.model("backorder", _shelf.releases("backorder").serving or ""), SETTINGS.backorder)
+_shelf = ModelFiles(SETTINGS)
+SCORER = BackorderScorer(_shelf.model("backorder", _shelf.releases("backorder").serving or ""), SETTINGS.backorder)
 
 
 class UsualJob:
@@ -77,7 +77,7 @@ class OurJob:
     def __init__(self) -> None:
         context = SimpleNamespace(
             settings=SETTINGS,
-            redis=cache.connect(SETTINGS),
+            redis=connect_redis(SETTINGS),
             serving=SimpleNamespace(serve=lambda kind, build: SimpleNamespace(current=SCORER)),
             items=SimpleNamespace(entries={}),
         )

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from purveyor.models.backorder.encoding import Encoding
-from purveyor.models.backorder.scoring import COLUMNS, Scorer, matrix, score
+from purveyor.models.backorder.scoring import COLUMNS, BackorderScorer, matrix, score
 from purveyor.models.federated import perceptron
 from purveyor.models.model_file import ModelFile
 from purveyor.schemas import limits
@@ -27,12 +27,12 @@ def test_the_served_network_equals_the_trained_one():
     network = perceptron.layers(tensors["weights"], tensors["sizes"])
     slope, intercept = tensors["calibration"]
     logits = slope * perceptron.forward(network, Encoding.from_tensors(tensors)(x))[-1][0] + intercept
-    served = Scorer(ModelFile.from_bytes(trained().to_bytes(), "it"), DEFAULTS).probabilities(x)
+    served = BackorderScorer(ModelFile.from_bytes(trained().to_bytes(), "it"), DEFAULTS).probabilities(x)
     np.testing.assert_allclose(served, 1 / (1 + np.exp(-logits)), atol=1e-4)
 
 
 def test_a_row_does_not_depend_on_its_batch_and_the_input_is_left_alone():
-    scorer, x = Scorer(trained(), DEFAULTS), matrix(planted()[0][:1200])
+    scorer, x = BackorderScorer(trained(), DEFAULTS), matrix(planted()[0][:1200])
     before = x.copy()
     alone = np.concatenate([scorer.probabilities(row[None]) for row in x])
     np.testing.assert_allclose(scorer.probabilities(x), alone, atol=2e-5)
@@ -66,11 +66,11 @@ def test_any_valid_snapshot_gets_a_valid_answer(with_model):
 
 
 def test_thresholds():
-    scorer = Scorer(trained(), DEFAULTS)
+    scorer = BackorderScorer(trained(), DEFAULTS)
     assert 0.003 < np.mean(scorer.probabilities(matrix(planted(seed=1)[0])) >= scorer.threshold) < 0.025
     assert 0 < scorer.clear <= 0.81 * scorer.threshold
-    assert Scorer(trained(), BackorderSettings(threshold=0.25)).threshold == 0.25
-    assert Scorer(trained(), BackorderSettings(cost_ratio=7)).threshold == 0.125
+    assert BackorderScorer(trained(), BackorderSettings(threshold=0.25)).threshold == 0.25
+    assert BackorderScorer(trained(), BackorderSettings(cost_ratio=7)).threshold == 0.125
     with pytest.raises(ValueError, match="not both"):
         BackorderSettings(threshold=0.25, cost_ratio=7)
 
@@ -104,7 +104,7 @@ def test_the_plain_rule(row, status):
 
 
 def test_an_empty_batch():
-    assert Scorer(trained(), DEFAULTS).probabilities(matrix(snapshots())).shape == (0,)
+    assert BackorderScorer(trained(), DEFAULTS).probabilities(matrix(snapshots())).shape == (0,)
     assert answers(trained()) == []
 
 
@@ -114,6 +114,6 @@ def test_serving_imports_nothing_heavy():
 
 
 def test_a_row_under_a_high_threshold_still_has_the_severity_of_its_probability():
-    scorer = Scorer(trained(), BackorderSettings(threshold=0.9))
+    scorer = BackorderScorer(trained(), BackorderSettings(threshold=0.9))
     explained = scorer.explain(matrix(planted()[0][:2]), np.array([0.8, 0.05], np.float32))
     assert [(row["severity"], row["reasons"]) for row in explained] == [("critical", []), ("low", [])]

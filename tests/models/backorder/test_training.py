@@ -6,7 +6,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from purveyor.models.backorder import validation
 from purveyor.models.backorder.coordinator import Coordinator, plan
 from purveyor.models.backorder.party import Party, held_out
-from purveyor.models.backorder.scoring import Scorer, matrix
+from purveyor.models.backorder.scoring import BackorderScorer, matrix
 from purveyor.models.backorder.training import deal, simulate, train
 from purveyor.models.federated.rounds import Update
 from purveyor.models.kinds import NotEnoughData
@@ -21,7 +21,7 @@ BEST = average_precision_score(Y, TRUE_RISK)
 
 
 def risk(model, rows=NEW):
-    return Scorer(model, Settings().backorder).probabilities(matrix(rows))
+    return BackorderScorer(model, Settings().backorder).probabilities(matrix(rows))
 
 
 def share_of_best(model):

@@ -1,7 +1,7 @@
 import pytest
 
-from purveyor.models.items.catalogue import Catalogue
-from purveyor.models.items.tree import Tree
+from purveyor.models.items.data.catalogue import Catalogue
+from purveyor.models.items.data.product_tree import Tree
 
 
 @pytest.mark.parametrize(

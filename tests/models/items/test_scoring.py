@@ -5,11 +5,11 @@ from datetime import timedelta
 import pytest
 
 from purveyor.models.items import scoring
-from purveyor.models.items.history import History
-from purveyor.models.items.item_model import ItemModel
-from purveyor.models.items.ledger import Ledger
-from purveyor.models.items.questions import Question
-from purveyor.models.items.recommender import EncoderAway, Recommender
+from purveyor.models.items.data.buyer_history import BuyerHistory
+from purveyor.models.items.data.order_log import OrderLog
+from purveyor.models.items.data.questions import Question
+from purveyor.models.items.model import ItemModel
+from purveyor.models.items.ranking.recommender import EncoderAway, Recommender
 from purveyor.models.model_file import ModelFile
 from purveyor.schemas.outputs import ItemRecommendation
 from purveyor.schemas.topics import ORDERS, PRODUCTS
@@ -59,7 +59,7 @@ def test_a_new_buyers_order_leads_to_the_rest_of_its_cuisine(recipe):
 def test_a_name_alone_leads_to_what_such_products_needed(served, blended):
     recommender = Recommender(served if blended else replace(served, ranker={}))
     for dish, items in DISHES.items():
-        (lists,) = recommender.recommend([Question("new", History.of_product(product("new", f"our {dish}"), 1))])
+        (lists,) = recommender.recommend([Question("new", BuyerHistory.of_product(product("new", f"our {dish}"), 1))])
         assert set(ids(lists.new_items)[:2]) == set(items)
         assert f"new our {dish}" in lists.new_items[0]["reasons"][0]
 
@@ -83,8 +83,8 @@ def test_items_that_came_after_training_are_repeated_and_listed_as_ingredients(t
 
 def test_an_answer_does_not_depend_on_its_batch(served):
     draw = random.Random(0)
-    histories = Ledger.of(planted.tables()).histories()
-    histories |= {dish: History.of_product(product(dish, dish), 1) for dish in DISHES} | {"nobody": History()}
+    histories = OrderLog.of(planted.tables()).histories()
+    histories |= {dish: BuyerHistory.of_product(product(dish, dish), 1) for dish in DISHES} | {"nobody": BuyerHistory()}
     questions = [Question(buyer, history, draw.choice([1, 10, 90])) for buyer, history in histories.items()]
     recommender = Recommender(served)
     for question, together in zip(questions, recommender.recommend(questions), strict=True):
@@ -93,8 +93,10 @@ def test_an_answer_does_not_depend_on_its_batch(served):
 
 
 def test_removed_items_are_not_listed(served):
-    question = Question("b", History.of_order({"ordered_at": LATER, "lines": [{"item_id": "rice", "quantity": 1}]}), 99)
-    question = question._replace(history=question.history.merge(History({"yuzu": (1,)})))
+    question = Question(
+        "b", BuyerHistory.of_order({"ordered_at": LATER, "lines": [{"item_id": "rice", "quantity": 1}]}), 99
+    )
+    question = question._replace(history=question.history.merge(BuyerHistory({"yuzu": (1,)})))
     (lists,) = Recommender(served).recommend([question], {"rice", "nori", "yuzu"})
     assert set(ids(lists.next_order)) == set(ids(lists.new_items)) == set(ALL_ITEMS) - {"rice", "nori"}
 
@@ -103,6 +105,6 @@ def test_without_the_encoder_a_new_product_still_counts(served):
     def away(walks):
         raise EncoderAway
 
-    question = Question("new", History.of_product(product("new", "spicy goulash"), 1))
+    question = Question("new", BuyerHistory.of_product(product("new", "spicy goulash"), 1))
     (lists,) = Recommender(served, away).recommend([question])
     assert set(DISHES["goulash"]) <= set(ids(lists.new_items)[:5])

@@ -2,8 +2,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from purveyor.models.items import graph, gres, linear, scoring, training
-from purveyor.models.items.item_model import ItemModel
+from purveyor.models.items import scoring, training
+from purveyor.models.items.features import ease
+from purveyor.models.items.gres import network, node2vec
+from purveyor.models.items.model import ItemModel
 from purveyor.models.kinds import NotEnoughData
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
@@ -38,9 +40,9 @@ def test_one_buyer_ordering_one_item_trains():
 
 
 def test_a_catalogue_beyond_every_dense_limit_is_still_learned(monkeypatch):
-    monkeypatch.setattr(gres, "SOFTMAX_ITEMS", 8)
-    monkeypatch.setattr(linear, "ACTIVE", 30)
-    monkeypatch.setattr(graph, "BLOCK", 20)
+    monkeypatch.setattr(network, "SOFTMAX_ITEMS", 8)
+    monkeypatch.setattr(ease, "ACTIVE", 30)
+    monkeypatch.setattr(node2vec, "BLOCK", 20)
     model = training.train(planted.tables(), planted.settings())
     asked = planted.as_tables({ORDERS: [order("new", *CUISINES["japanese"][:3])]})
     (answer,) = scoring.score(model, asked, planted.settings())

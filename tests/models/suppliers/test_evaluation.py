@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from purveyor.models.kinds import NotEnoughData
 from purveyor.models.suppliers import comparison, evaluation
-from purveyor.models.suppliers.fm_fitting import BprSettings
-from purveyor.models.suppliers.history import History
+from purveyor.models.suppliers.data.history import EventHistory
+from purveyor.models.suppliers.fm.fit import BprSettings
 from purveyor.ops.cli.main import app
 from purveyor.schemas.files import read_tables
 from purveyor.schemas.settings import Settings
@@ -25,7 +25,7 @@ def award(event, supplier, day):
 
 def test_the_past_holds_only_what_was_known_then():
     given = tables(planted.events(100)[::-1], [award("e1", "in time", 70), award("e1", "too late", 90)])
-    past, recent = map(History.of, evaluation.split(given, Settings()))
+    past, recent = map(EventHistory.of, evaluation.split(given, Settings()))
     assert recent.event_ids == [f"e{n}" for n in range(80, 100)] and len(past) == 80
     assert "in time" in past.suppliers and "too late" not in past.suppliers
 
@@ -33,14 +33,14 @@ def test_the_past_holds_only_what_was_known_then():
 def test_an_undated_participation_published_long_after_goes_with_its_event():
     given = tables(planted.events(100), [award("e1", "backfilled", 900)])
     given[PARTICIPATIONS.name] = given[PARTICIPATIONS.name].with_columns(pl.col("at").alias(RECEIVED_AT))
-    assert "backfilled" in History.of(evaluation.split(given, Settings())[0]).suppliers
+    assert "backfilled" in EventHistory.of(evaluation.split(given, Settings())[0]).suppliers
 
 
 def test_since_keeps_to_outcomes_received_later():
     received = [START + timedelta(500 if 30 <= n < 40 else 200) for n in range(100)]
     given = {EVENTS.name: tables(planted.events(100))[EVENTS.name].with_columns(pl.Series(RECEIVED_AT, received))}
     _, recent = evaluation.split(given, Settings(), START + timedelta(300))
-    assert History.of(recent).event_ids == [f"e{n}" for n in range(30, 40)]
+    assert EventHistory.of(recent).event_ids == [f"e{n}" for n in range(30, 40)]
     with pytest.raises(NotEnoughData, match="0 are new"):
         evaluation.split(given, Settings(), START + timedelta(600))
 

@@ -3,8 +3,16 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from purveyor.models.suppliers.history import AWARDED, BID, FULFILLED, INVITED, History, outcomes, suppliers_in
-from purveyor.models.suppliers.terms import text_terms
+from purveyor.models.suppliers.data.history import (
+    AWARDED,
+    BID,
+    FULFILLED,
+    INVITED,
+    EventHistory,
+    outcomes,
+    suppliers_in,
+)
+from purveyor.models.suppliers.data.terms import text_terms
 from purveyor.models.text import words
 from purveyor.schemas.inputs import ProcurementEvent
 from tests.models.suppliers.planted import START, events, new, tables
@@ -25,7 +33,7 @@ def test_repeats_are_merged_and_the_furthest_stage_counts():
         new("last wording", event_id="a", winners=["z"], created_at=START + timedelta(50)),
     ]
     parts = [("a", "x", "fulfilled"), ("a", "x", "invited"), ("c", "y", "bid"), ("unknown", "w", "bid")]
-    history = History.of(
+    history = EventHistory.of(
         tables(sent, [dict(zip(("event_id", "supplier_id", "status"), p, strict=True)) for p in parts])
     )
     assert [query.text for query in history.queries] == ["earlier", "last wording"]
@@ -36,14 +44,14 @@ def test_repeats_are_merged_and_the_furthest_stage_counts():
 def test_a_lot_with_an_outcome_is_a_case_of_its_own():
     lots = [{"description": "open"}, {"description": "fish", "participants": ["x"], "winners": ["y"]}]
     event = new("canteen", lots=lots, invited=["z"])
-    history = History.of(tables([event]))
+    history = EventHistory.of(tables([event]))
     assert history.is_lot.tolist() == [False, True]
     assert stages(history) == [{"x": BID, "y": AWARDED, "z": INVITED}, {"x": BID, "y": AWARDED}]
     assert sorted(suppliers_in(ProcurementEvent(**event))) == sorted(outcomes(tables([event]))["supplier_id"])
 
 
 def test_undated_events_keep_their_order():
-    history = History.of(tables([new("", event_id=name, winners=["x"]) for name in "cab"]))
+    history = EventHistory.of(tables([new("", event_id=name, winners=["x"]) for name in "cab"]))
     assert history.event_ids == list("cab")
     assert (np.diff(history.days) > 0).all()
 
@@ -51,7 +59,7 @@ def test_undated_events_keep_their_order():
 def test_a_mistyped_year_does_not_age_the_rest():
     past = events(50)
     past[7]["created_at"] = START.replace(year=2124)
-    assert History.of(tables(past)).ages.max() == 49
+    assert EventHistory.of(tables(past)).ages.max() == 49
 
 
 @pytest.mark.parametrize(
@@ -75,5 +83,5 @@ def test_forms_of_a_word_share_a_term():
 def test_a_lot_is_known_by_its_id_when_its_event_is_sent_again():
     bids = [{"lot_id": "A", "participants": ["x"]}, {"lot_id": "B", "participants": ["y"]}]
     sent = [new("roads", event_id="a", lots=bids), new("roads", event_id="a", lots=[{"lot_id": "B", "winners": ["z"]}])]
-    whole, lot = stages(History.of(tables(sent)))
+    whole, lot = stages(EventHistory.of(tables(sent)))
     assert (whole, lot) == ({"x": BID, "y": BID, "z": AWARDED}, {"y": BID, "z": AWARDED})

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from purveyor.models.suppliers import scoring, storage
-from purveyor.models.suppliers.activity import MostActive
-from purveyor.models.suppliers.directory import Directory
-from purveyor.models.suppliers.selection import Candidate, select
-from purveyor.models.suppliers.shortlist import Shortlister
+from purveyor.models.suppliers.shortlist.fallback import MostActive
+from purveyor.models.suppliers.shortlist.selection import Candidate, select
+from purveyor.models.suppliers.shortlist.shortlist import Shortlister
+from purveyor.models.suppliers.shortlist.supplier_index import SupplierIndex
 from purveyor.schemas import limits
 from purveyor.schemas.inputs import ProcurementEvent, Supplier
 from purveyor.schemas.outputs import SupplierRanking
@@ -19,7 +19,7 @@ from tests.models.suppliers.planted import ids, new, suppliers_of, tables, train
 
 
 def shortlister(entries=(), model=None, **settings):
-    directory = Directory(Supplier(**entry) for entry in entries)
+    directory = SupplierIndex(Supplier(**entry) for entry in entries)
     return Shortlister(storage.load(model or planted.model()), directory, SupplierSettings(**settings))
 
 
@@ -34,7 +34,7 @@ def test_lists_hold_exactly_those_that_qualify_while_the_directory_changes(seed)
     rng = random.Random(seed)
     known = storage.load(planted.model()).suppliers
     scorers = storage.load(planted.model()), storage.load(planted.model("paper")), MostActive(dict.fromkeys(known, 2))
-    everyone, directory, entries = [*known, *(f"new-{n}" for n in range(8))], Directory(), {}
+    everyone, directory, entries = [*known, *(f"new-{n}" for n in range(8))], SupplierIndex(), {}
     settings = SupplierSettings(diversity=seed % 2 / 2, newcomer_slots=seed // 2)
     lister = Shortlister(scorers[seed % 3], directory, settings)
 

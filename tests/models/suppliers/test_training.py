@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from purveyor.models.kinds import NotEnoughData
-from purveyor.models.suppliers import ranker_fitting, scoring, storage
-from purveyor.models.suppliers.ranker_fitting import Lesson
+from purveyor.models.suppliers import scoring, storage
+from purveyor.models.suppliers.ranking import fit
+from purveyor.models.suppliers.ranking.fit import RankerExamples
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.outputs import SupplierRanking
 from purveyor.schemas.settings import Settings
@@ -88,9 +89,11 @@ def test_recent_suppliers_replace_those_that_stopped():
 def test_the_rankers_gradients_are_those_of_its_loss():
     rng = np.random.default_rng(0)
     gains = (rng.random((3, 6)) < 0.4) * 1.25
-    lesson = Lesson(rng.normal(size=(3, 5, 4)), rng.normal(size=(3, 6, 7)), rng.random((3, 6, 5)), gains, rng.random(3))
-    ranker = ranker_fitting.untrained([lesson])
-    weights = ranker_fitting.weights_of(ranker)
+    lesson = RankerExamples(
+        rng.normal(size=(3, 5, 4)), rng.normal(size=(3, 6, 7)), rng.random((3, 6, 5)), gains, rng.random(3)
+    )
+    ranker = fit.untrained([lesson])
+    weights = fit.weights_of(ranker)
     for array in weights:
         array += rng.normal(0, 0.3, array.shape)
 
@@ -99,7 +102,7 @@ def test_the_rankers_gradients_are_those_of_its_loss():
         listwise = gains * (np.log(np.exp(logits).sum(axis=1, keepdims=True)) - logits)
         return lesson.worth @ (listwise + np.logaddexp(0, logits) - np.minimum(gains, 1) * logits).sum(axis=1)
 
-    for array, gradient in zip(weights, ranker_fitting.gradients(ranker, lesson), strict=True):
+    for array, gradient in zip(weights, fit.gradients(ranker, lesson), strict=True):
         before, start = array.copy(), loss()
         array += rng.normal(0, 1e-6, array.shape)
         assert loss() - start == pytest.approx((gradient * (array - before)).sum(), rel=1e-2, abs=1e-10)

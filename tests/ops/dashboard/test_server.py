@@ -11,9 +11,9 @@ from purveyor.ops.dashboard.server import serve
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings.web import WebSettings
 from purveyor.schemas.topics import ITEMS
-from purveyor.streams import endpoints
-from purveyor.streams.kafka import ensure_topics
-from purveyor.streams.stopping import cancel
+from purveyor.streams.kafka.cluster import ensure_topics
+from purveyor.streams.monitoring import http as endpoints
+from purveyor.streams.shutdown import cancel
 from tests.running import send
 from tests.watching import alert, ask, eventually, fetch, set_open, with_section
 

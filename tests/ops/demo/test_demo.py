@@ -7,7 +7,7 @@ import pytest
 
 from purveyor.ops.demo import END
 from purveyor.ops.demo.scenarios import SCENARIOS
-from purveyor.ops.demo.training import Training
+from purveyor.ops.demo.training import DemoTraining
 from purveyor.ops.servers.server import HOST
 from purveyor.schemas import topics
 from purveyor.schemas.errors import UserError
@@ -39,7 +39,7 @@ def test_the_demo_shows_each_kind_and_touches_nothing_of_the_users(tmp_path, no_
 
 
 async def test_the_models_beat_the_plain_rules_and_a_missing_encoder_costs_only_its_own(tmp_path, no_encoder):
-    training = Training(tmp_path, END)
+    training = DemoTraining(tmp_path, END)
     try:
         figures = await training.figures()
         with pytest.raises(UserError, match="encoder"):

@@ -15,8 +15,8 @@ from purveyor.ops.servers.process import Child
 from purveyor.ops.servers.server import accepts, free_port
 from purveyor.schemas.topics import ALERTS, SNAPSHOTS
 from purveyor.streams import metrics
-from purveyor.streams.alert_state import open_alerts_key
-from purveyor.streams.federation.coordinating import coordinate
+from purveyor.streams.federation.coordinator import coordinate
+from purveyor.streams.state.alerts import open_alerts_key
 from tests.ops.status.planted import plant_model
 from tests.running import Subscriber, running, send, wait_for
 from tests.streams.federation.members import Members

@@ -4,18 +4,18 @@ from datetime import UTC, datetime, timedelta
 
 from purveyor.models.model_file import Card
 from purveyor.schemas.outputs import ModelRelease
-from purveyor.streams.shelf import Entry, Releases, Shelf
-from purveyor.streams.trainer.journal import Check, Checks, Journal, Quality, Run, Runs
+from purveyor.streams.registry.files import ModelFiles, RegistryEntry, Releases
+from purveyor.streams.trainer.run_log import Quality, QualityCheck, QualityChecks, RunLog, TrainingRun, TrainingRuns
 
 
 def plant_model(settings, outcome="released"):
     """An items model that has served, with its record. Its file is empty, so workers keep to the plain rule."""
-    now, shelf, journal = datetime.now(UTC), Shelf(settings), Journal(settings)
-    shelf.put(Entry(card=Card(kind="items", version="v7", rows=900), decision="released", reason="better"), b"")
+    now, shelf, journal = datetime.now(UTC), ModelFiles(settings), RunLog(settings)
+    shelf.put(RegistryEntry(card=Card(kind="items", version="v7", rows=900), decision="released", reason="better"), b"")
     release = ModelRelease(id="r", kind="items", version="v7", at=now, reason="better")
     shelf.write_releases("items", Releases(history=[release]))
     checks = [
-        Check(
+        QualityCheck(
             at=now - timedelta(hours=hours),
             serving="v7",
             quality=[Quality(version="v7", figure="ndcg10_next_order", value=value, cases=300)],
@@ -23,6 +23,6 @@ def plant_model(settings, outcome="released"):
         )
         for hours, value in ((2, 0.5), (1, 0.625))
     ]
-    journal.write_checks("items", Checks(history=checks))
-    run = Run(started_at=now, ended_at=now, trigger="a day has passed", outcome=outcome, reason="a reason")
-    journal.write_runs("items", Runs(history=[run]))
+    journal.write_checks("items", QualityChecks(history=checks))
+    run = TrainingRun(started_at=now, ended_at=now, trigger="a day has passed", outcome=outcome, reason="a reason")
+    journal.write_runs("items", TrainingRuns(history=[run]))

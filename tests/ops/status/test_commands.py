@@ -5,7 +5,7 @@ from rich.console import Console
 
 from purveyor.ops.status.report import read, sections
 from purveyor.schemas.topics import DEAD_LETTERS, SNAPSHOTS
-from purveyor.streams.kafka import ensure_topics
+from purveyor.streams.kafka.cluster import ensure_topics
 from tests.ops.status.planted import plant_model
 from tests.running import Subscriber, purveyor, running, send, wait_for
 from tests.watching import alert, fetch, link_of, set_open

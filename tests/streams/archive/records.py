@@ -12,7 +12,7 @@ from purveyor.schemas.topics import HISTORY_HEADER
 from purveyor.streams.archive import read_archive
 from purveyor.streams.archive.archiver import decoded
 from purveyor.streams.archive.files import Archive
-from purveyor.streams.batch import Batch
+from purveyor.streams.kafka.batch import Batch
 
 START = datetime.now(UTC).replace(microsecond=0) - timedelta(days=30)
 

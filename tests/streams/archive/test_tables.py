@@ -10,8 +10,8 @@ from purveyor.ops.demo import catering, freight, stock
 from purveyor.schemas import topics
 from purveyor.schemas.tables import RECEIVED_AT
 from purveyor.streams.archive import read_archive
+from purveyor.streams.archive.compaction import FAN_IN, compact
 from purveyor.streams.archive.files import Damaged, parse
-from purveyor.streams.archive.upkeep import FAN_IN, tidy
 from tests.streams.archive.records import START, Log
 
 ORDER = {"buyer_id": "b", "lines": [{"item_id": "milk"}]}
@@ -98,7 +98,7 @@ def test_merges_that_crash_or_overlap_with_a_reader_lose_and_double_nothing(tmp_
 def test_small_files_are_merged_and_replays_leave_the_disk(log):
     for number in range(FAN_IN):
         log.archive.write(topics.ORDERS, log.add(topics.ORDERS, [ORDER | {"order_id": number}]))
-    tidy(log.archive, topics.ORDERS)
+    compact(log.archive, topics.ORDERS)
     assert [file.rows for file in log.archive.files(topics.ORDERS)] == [FAN_IN]
 
 
@@ -109,7 +109,7 @@ def test_retention_spares_directories(tmp_path):
     forever.add(topics.ITEMS, [{"item_id": "milk", "name": "Milk"}])
     assert log.read(topics.ORDERS, "order_id") == ["new"]
     for topic in topics.ORDERS, topics.ITEMS:
-        tidy(log.archive, topic)
+        compact(log.archive, topic)
     assert forever.read(topics.ORDERS, "order_id") + forever.read(topics.ITEMS, "item_id") == ["new", "milk"]
 
 

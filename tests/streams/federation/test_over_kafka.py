@@ -11,14 +11,14 @@ from purveyor.models.backorder.party import RESCORE_AT
 from purveyor.models.backorder.training import deal, simulate, train
 from purveyor.models.kinds import NotEnoughData
 from purveyor.models.model_file import ModelFile
-from purveyor.streams.federation.adoption import adopt
-from purveyor.streams.federation.coordinating import coordinate
-from purveyor.streams.federation.joining import NoRun, join, train_together
-from purveyor.streams.federation.progress import recent_rounds
-from purveyor.streams.federation.venue import Venue
-from purveyor.streams.publisher import Publisher
-from purveyor.streams.registry import open_registry
-from purveyor.streams.shelf import Shelf
+from purveyor.streams.federation.acceptance import adopt
+from purveyor.streams.federation.coordinator import coordinate
+from purveyor.streams.federation.party import NoRun, join, train_together
+from purveyor.streams.federation.status import recent_rounds
+from purveyor.streams.federation.topics import FederationTopics
+from purveyor.streams.kafka.producer import Publisher
+from purveyor.streams.registry.files import ModelFiles
+from purveyor.streams.registry.releases import open_registry
 from tests.models.backorder.planted import planted, quick, tables, trained
 from tests.running import purveyor, running, wait_for
 from tests.streams.federation.members import Members
@@ -104,7 +104,7 @@ async def test_a_finished_run_cannot_be_replayed_to_a_party_and_the_next_one_wor
         )
 
     first, *_ = await whole_run()
-    venue = Venue.of(members.settings("party-1"))
+    venue = FederationTopics.of(members.settings("party-1"))
     async with venue.listening(venue.rounds) as reader, Publisher(venue.cluster) as publisher:
         old = [(b"rounds", record.value, []) async for _, records in reader.catch_up() for record in records]
         await publisher.send(venue.rounds, [*old[:2], (None, b"junk", []), *old])
@@ -132,7 +132,7 @@ async def test_a_party_serves_only_a_model_that_is_no_worse_and_respects_a_rollb
     def renamed(model, version):
         return replace(model, card=model.card.model_copy(update={"version": version}))
 
-    shelf, weak = Shelf(settings), train(tables(ROWS), quick(rounds=1))
+    shelf, weak = ModelFiles(settings), train(tables(ROWS), quick(rounds=1))
     verdicts = [await adopt(model, ROWS, settings) for model in (trained(), weak, renamed(trained(), "same"))]
     assert [verdict.passed for verdict in verdicts] == [True, False, True]
     assert shelf.releases("backorder").serving == "same"
@@ -163,5 +163,5 @@ def test_the_commands_from_keygen_to_a_published_model_with_a_killed_coordinator
         assert [party.wait(60) for party in parties] == [0, 0]
     model = ModelFile.from_bytes((tmp_path / "model.safetensors").read_bytes(), "it")
     assert model.card.rows == len(ROWS) and model.card.metrics["roc_auc"] > 0.8
-    assert Shelf(settings).releases("backorder").serving == model.card.version
+    assert ModelFiles(settings).releases("backorder").serving == model.card.version
     assert json.loads(purveyor("federate", "status").stdout)["heard"] == names

@@ -11,10 +11,10 @@ from purveyor.schemas import limits
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.federation import MOST_PARTIES, Envelope, Reply
 from purveyor.schemas.settings import Settings
-from purveyor.streams.federation import envelopes
-from purveyor.streams.federation.envelopes import Rejected, write_update
+from purveyor.streams.federation import crypto
+from purveyor.streams.federation.crypto import InvalidMessage, write_update
 from purveyor.streams.federation.roster import Member, generate_key
-from purveyor.streams.federation.run import Run
+from purveyor.streams.federation.run import FederationRun
 from tests.models.backorder.planted import planted, quick, trained
 from tests.streams.federation.members import Members
 
@@ -29,7 +29,7 @@ def members(tmp_path):
 @pytest.fixture
 def run(members):
     """In its first training round."""
-    run = Run.begin(members["coordinator"], plan(quick()), {})
+    run = FederationRun.begin(members["coordinator"], plan(quick()), {})
     play(run, members, members.parties)
     return run
 
@@ -63,16 +63,16 @@ def test_bad_updates_are_refused_and_reported(run, members, tmp_path):
         (update(run, party, round=0).replace(b'round\\":0', b'round\\":1'), None, "forged"),
         (update(run, party, run="an-earlier-run"), "party-1", "stale"),
         (update(run, party, round=0), "party-1", "replayed"),
-        (envelopes._signed(party, theirs.header, theirs.sealed), "party-1", "replayed"),
+        (crypto._signed(party, theirs.header, theirs.sealed), "party-1", "replayed"),
         (update(run, party, round=2), "party-1", "misshapen"),
         (update(run, party, weights[1:]), "party-1", "misshapen"),
         (update(run, party, weights.astype(float)), "party-1", "misshapen"),
         (update(run, party, rows=-1), "party-1", "misshapen"),
-        (envelopes._signed(party, theirs.header, b"noise"), "party-1", "misshapen"),
+        (crypto._signed(party, theirs.header, b"noise"), "party-1", "misshapen"),
         (update(run, party, weights * np.float32("nan")), "party-1", "non-finite"),
     ]
     for value, name, reason in cases:
-        fresh = Run.from_bytes(run.member, run.to_bytes())
+        fresh = FederationRun.from_bytes(run.member, run.to_bytes())
         fresh.receive(value)
         assert (refusals(fresh), fresh.updates) == ([(name, reason)], {})
 
@@ -80,7 +80,7 @@ def test_bad_updates_are_refused_and_reported(run, members, tmp_path):
 def test_a_sign_flipping_party_is_left_out_for_the_rest_of_the_run(run, members):
     run.receive(update(run, members["party-1"], -PARTY.answer(run.coordinator.task).values))
     play(run, members, ["party-2", "party-3"])
-    resumed = Run.from_bytes(run.member, run.to_bytes())
+    resumed = FederationRun.from_bytes(run.member, run.to_bytes())
     play(resumed, members, members.parties)
     assert (refusals(resumed), resumed.call().heard) == ([("party-1", "opposed")], ["party-2", "party-3"])
 
@@ -106,27 +106,27 @@ def test_an_absent_party_is_waited_for_once_and_again_when_it_is_back(run, membe
 def test_a_reader_of_the_topics_sees_neither_updates_nor_weights(run, members):
     secret = np.arange(1000, dtype=np.float32)
     sent = update(run, members["party-1"], secret)
-    announced = envelopes.write_round(members["coordinator"], run.call(), secret.tobytes())
+    announced = crypto.write_round(members["coordinator"], run.call(), secret.tobytes())
     for value in sent, announced:
         assert secret[100:104].tobytes() not in urlsafe_b64decode(json.loads(value)["sealed"])
-    with pytest.raises(Rejected):
-        envelopes.open_update(members["party-2"], Envelope.model_validate_json(sent))
+    with pytest.raises(InvalidMessage):
+        crypto.open_update(members["party-2"], Envelope.model_validate_json(sent))
     party = members["party-2"]
-    assert envelopes.open_round(party, *envelopes.read_round(announced, party.roster)) == secret.tobytes()
+    assert crypto.open_round(party, *crypto.read_round(announced, party.roster)) == secret.tobytes()
 
 
 def test_a_party_cannot_pose_as_the_coordinator(run, members):
     party = members["party-1"]
     for impostor in party, Member("coordinator", party.key, party.roster):
-        with pytest.raises(Rejected):
-            envelopes.read_round(envelopes.write_round(impostor, run.call(), b""), party.roster)
+        with pytest.raises(InvalidMessage):
+            crypto.read_round(crypto.write_round(impostor, run.call(), b""), party.roster)
 
 
 def test_the_largest_messages_fit_in_kafka(tmp_path):
     members = Members(tmp_path, Settings(), [f"{number:064}" for number in range(MOST_PARTIES)])
-    run = Run.begin(members["coordinator"], plan(quick()), {})
+    run = FederationRun.begin(members["coordinator"], plan(quick()), {})
     assert len(update(run, members[members.parties[0]])) < limits.MESSAGE_BYTES / 2
-    assert len(envelopes.write_round(run.member, run.call(), 4 * trained().to_bytes())) < limits.MESSAGE_BYTES
+    assert len(crypto.write_round(run.member, run.call(), 4 * trained().to_bytes())) < limits.MESSAGE_BYTES
 
 
 def test_keys_are_private_never_overwritten_and_checked_against_the_roster(members):

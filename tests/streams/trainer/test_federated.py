@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 
 from purveyor.models.kinds import silent
 from purveyor.schemas import topics
-from purveyor.streams.federation.coordinating import coordinate
-from purveyor.streams.federation.joining import join
-from purveyor.streams.shelf import Shelf
+from purveyor.streams.federation.coordinator import coordinate
+from purveyor.streams.federation.party import join
+from purveyor.streams.registry.files import ModelFiles
 from purveyor.streams.trainer.run import run_by_hand
 from tests.models.backorder.planted import planted
 from tests.streams.archive.records import Log
@@ -21,4 +21,4 @@ async def test_the_federations_own_model_goes_through_the_gate(settings, tmp_pat
         join(planted(seed=1)[0], members.settings("theirs")),
     )
     assert run.outcome == "released" and "chance" in run.reason, run.reason
-    assert Shelf(settings).releases("backorder").serving == shared.card.version
+    assert ModelFiles(settings).releases("backorder").serving == shared.card.version

@@ -8,15 +8,15 @@ import redis
 from purveyor.models.suppliers import storage
 from purveyor.ops.demo import freight
 from purveyor.schemas import topics
-from purveyor.streams import cache
 from purveyor.streams.archive import read_archive
 from purveyor.streams.archive.archiver import ARCHIVED
 from purveyor.streams.archive.files import Archive, parse
-from purveyor.streams.kafka import Cluster, ensure_topics
-from purveyor.streams.reader import reading
-from purveyor.streams.recall import recall
-from purveyor.streams.shelf import Shelf
-from purveyor.streams.trainer.forgetting import forget
+from purveyor.streams.kafka.cluster import Cluster, ensure_topics
+from purveyor.streams.kafka.topic_reader import reading
+from purveyor.streams.registry.files import ModelFiles
+from purveyor.streams.state.rebuild import read_lost
+from purveyor.streams.state.redis import connect_redis
+from purveyor.streams.trainer.erase import forget
 from tests.running import Subscriber, purveyor, running, send, wait_for
 
 
@@ -31,13 +31,13 @@ def in_redis(settings):
 
 
 async def forgotten(settings, role, identifier):
-    async with cache.connect(settings) as client:
+    async with connect_redis(settings) as client:
         return await forget(settings, client, role, identifier)
 
 
 async def recalled(settings, topic):
     places = [(topic.name, partition) for partition in range(settings.partitions)]
-    tables = recall(settings, dict.fromkeys(places, 0), dict.fromkeys(places, 10**6), topic)
+    tables = read_lost(settings, dict.fromkeys(places, 0), dict.fromkeys(places, 10**6), topic)
     return pl.concat([table async for table in tables])
 
 
@@ -73,7 +73,7 @@ async def test_a_purchaser_takes_its_events_and_their_bids_along(settings):
 
 def test_a_supplier_leaves_the_archive_the_state_the_answers_and_the_next_model(settings):
     asyncio.run(ensure_topics(settings))
-    events, shelf = freight.generate(150)[topics.EVENTS.name].to_dicts(), Shelf(settings)
+    events, shelf = freight.generate(150)[topics.EVENTS.name].to_dicts(), ModelFiles(settings)
     question = {name: events[-1][name] for name in ("purchaser_id", "description", "category", "region")}
     send(settings, topics.EVENTS, events)
     assert "Published suppliers" in purveyor("train", "suppliers").stderr  # with no trainer running

@@ -8,7 +8,7 @@ from purveyor.models.model_file import Card, ModelFile
 from purveyor.ops.demo import stock
 from purveyor.schemas import topics
 from purveyor.schemas.outputs import ModelRelease
-from purveyor.streams.shelf import Entry, Releases, Shelf
+from purveyor.streams.registry.files import ModelFiles, RegistryEntry, Releases
 from purveyor.streams.trainer.quality import measure
 from tests.streams.archive.records import START, Log
 
@@ -50,9 +50,9 @@ def test_a_recommendation_is_judged_by_the_order_after_it(log):
 
 
 def test_alerts_have_precision_and_recall_and_the_serving_model_has_drift(log):
-    rows, shelf = stock.generate(1000)[topics.SNAPSHOTS.name], Shelf(log.settings)
+    rows, shelf = stock.generate(1000)[topics.SNAPSHOTS.name], ModelFiles(log.settings)
     model = with_profile(ModelFile(Card(kind="backorder", version="v", rows=1), {}), {topics.SNAPSHOTS.name: rows})
-    shelf.put(Entry(card=model.card, decision="released", reason="", received_until=START), model.to_bytes())
+    shelf.put(RegistryEntry(card=model.card, decision="released", reason="", received_until=START), model.to_bytes())
     release = ModelRelease(id="1", kind="backorder", version="v", at=START, reason="")
     shelf.write_releases("backorder", Releases(history=[release]))
 

@@ -11,8 +11,8 @@ from purveyor.models.kinds import KINDS, silent
 from purveyor.ops.demo import catering, freight, stock
 from purveyor.schemas import topics
 from purveyor.schemas.outputs import ModelRelease
-from purveyor.streams.archive.forgotten import Note, hashed
-from purveyor.streams.shelf import Entry, Releases, Shelf
+from purveyor.streams.archive.erasures import Erasure, hashed
+from purveyor.streams.registry.files import ModelFiles, RegistryEntry, Releases
 from purveyor.streams.store import Store
 from purveyor.streams.trainer.retraining import Retraining
 from purveyor.streams.trainer.tasks import Retrain
@@ -38,7 +38,7 @@ class Company:
         return rows.with_columns(pl.col(OUTCOMES[self.task.kind]).gather(order))
 
     def serve(self, entry, model):
-        shelf, card = Shelf(self.log.settings), model.card
+        shelf, card = ModelFiles(self.log.settings), model.card
         shelf.put(entry, model.to_bytes())
         release = ModelRelease(id="1", kind=card.kind, version=card.version, at=card.trained_at, reason="")
         shelf.write_releases(card.kind, Releases(history=[release]))
@@ -107,7 +107,7 @@ def test_older_history_that_arrives_later_is_learned(tmp_path):
 def test_a_model_from_files_gives_way_only_once_the_archive_holds_its_data(tmp_path):
     company = Company(tmp_path, "suppliers")
     model = KINDS["suppliers"].training.train({topics.EVENTS.name: company.rows}, company.log.settings)
-    company.serve(Entry(card=model.card, decision="released", reason="from files"), model)
+    company.serve(RegistryEntry(card=model.card, decision="released", reason="from files"), model)
     company.publish(company.part(0.8, 1))
     result = company.run()
     assert result.outcome == "refused" and model.card.version in result.reason
@@ -124,9 +124,9 @@ def test_an_items_model_is_released_and_then_made_again_without_a_forgotten_buye
     result, model = Retraining(log.settings, task, silent).run()
     assert result.outcome == "released", result.reason
 
-    Shelf(log.settings).put(result.entry, model.to_bytes())
+    ModelFiles(log.settings).put(result.entry, model.to_bytes())
     leaver = tables[topics.ORDERS.name]["buyer_id"][0]
-    note = Note(role="buyer", at=datetime.now(UTC), ids={hashed(leaver)}, ends={})
+    note = Erasure(role="buyer", at=datetime.now(UTC), ids={hashed(leaver)}, ends={})
     log.archive.store.write(f"forgotten/buyer/{note.name}", note.model_dump_json().encode())
     task.serving, task.forgotten = model.card.version, 1
     result, again = Retraining(log.settings, task, silent).run()
@@ -138,7 +138,7 @@ def test_training_goes_on_after_a_forget_has_taken_all_of_the_serving_models_dat
     company = Company(tmp_path, "suppliers")
     company.publish(gone := company.part(0, 0.5))
     assert company.run().outcome == "released"
-    note = Note(role="purchaser", at=datetime.now(UTC), ids=set(map(hashed, gone["event_id"])), ends={})
+    note = Erasure(role="purchaser", at=datetime.now(UTC), ids=set(map(hashed, gone["event_id"])), ends={})
     Store(company.log.settings).write(f"forgotten/purchaser/{note.name}", note.model_dump_json().encode())
     company.task.forgotten = 1
     assert company.run().outcome == "waiting"

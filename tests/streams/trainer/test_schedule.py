@@ -4,9 +4,9 @@ import pytest
 
 from purveyor.schemas.outputs import ModelRelease
 from purveyor.schemas.settings.trainer import TrainerSettings
-from purveyor.streams.shelf import Releases
-from purveyor.streams.trainer.journal import Run, Runs, Seen
-from purveyor.streams.trainer.schedule import Standing, due
+from purveyor.streams.registry.files import Releases
+from purveyor.streams.trainer.run_log import ArchiveState, TrainingRun, TrainingRuns
+from purveyor.streams.trainer.schedule import ScheduleState, due
 
 THEN = datetime(2026, 1, 1, tzinfo=UTC)
 DAY = 86_400
@@ -14,12 +14,14 @@ DAY = 86_400
 
 def is_due(*, after, rows=0, items=0, outcomes=("released",), quiet=True, waited=0, held=False, forgotten=0):
     """`after` seconds from a run on 10,000 orders and 50 items, with so many more of each."""
-    now, seen = THEN + timedelta(seconds=after), Seen(rows={"orders": 10_000, "items": 50}, newest=THEN)
-    history = [Run(started_at=THEN, ended_at=THEN, trigger="", outcome=outcome, reason="") for outcome in outcomes]
+    now, seen = THEN + timedelta(seconds=after), ArchiveState(rows={"orders": 10_000, "items": 50}, newest=THEN)
+    history = [
+        TrainingRun(started_at=THEN, ended_at=THEN, trigger="", outcome=outcome, reason="") for outcome in outcomes
+    ]
     released = [ModelRelease(id="1", kind="items", version="v", at=THEN, reason="")] * ("released" in outcomes)
-    grown = Seen(rows={"orders": 10_000 + rows, "items": 50 + items}, newest=now if rows or items else THEN)
-    runs = Runs(history=history, seen=seen if outcomes else Seen())
-    standing = Standing(runs, Releases(held=held, history=released), grown, forgotten)
+    grown = ArchiveState(rows={"orders": 10_000 + rows, "items": 50 + items}, newest=now if rows or items else THEN)
+    runs = TrainingRuns(history=history, seen=seen if outcomes else ArchiveState())
+    standing = ScheduleState(runs, Releases(held=held, history=released), grown, forgotten)
     return due(standing, TrainerSettings(), now, quiet, waited) is not None
 
 

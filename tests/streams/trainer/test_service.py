@@ -10,11 +10,11 @@ import redis
 
 from purveyor.ops.demo import freight
 from purveyor.schemas import topics
-from purveyor.streams import cache
 from purveyor.streams.archive import read_archive
 from purveyor.streams.archive.files import Archive
-from purveyor.streams.shelf import Shelf
-from purveyor.streams.trainer.journal import Journal
+from purveyor.streams.registry.files import ModelFiles
+from purveyor.streams.state.redis import redis_key
+from purveyor.streams.trainer.run_log import RunLog
 from tests.running import purveyor, running, send, wait_for
 
 EVENTS = freight.generate(200)[topics.EVENTS.name].to_dicts()
@@ -25,13 +25,13 @@ def archived(settings, topic):
 
 
 def outcomes(settings):
-    return [run.outcome for run in Journal(settings).runs("suppliers").history]
+    return [run.outcome for run in RunLog(settings).runs("suppliers").history]
 
 
 def frozen_child(trainer):
     """The process of its next run, stopped before it can finish."""
     (child,) = wait_for(psutil.Process(trainer.pid).children)
-    wait_for(lambda: "purveyor.streams.trainer.child" in child.cmdline())
+    wait_for(lambda: "purveyor.streams.trainer.subprocess" in child.cmdline())
     child.suspend()
     return child
 
@@ -56,16 +56,16 @@ def test_nothing_is_committed_while_the_store_is_away_and_a_crash_loses_nothing(
 
 
 def test_a_killed_run_is_reported_and_tried_again_and_a_hold_during_a_run_stands(settings):
-    shelf = Shelf(settings)
+    shelf = ModelFiles(settings)
     with running(settings, "trainer") as trainer:
         send(settings, topics.EVENTS, EVENTS[:120])
         frozen_child(trainer).kill()
         wait_for(lambda: outcomes(settings) == ["failed", "released"], 200, lambda: outcomes(settings))
         first = shelf.releases("suppliers").serving
-        wait_for(lambda: Journal(settings).checks("suppliers").history)
+        wait_for(lambda: RunLog(settings).checks("suppliers").history)
 
         send(settings, topics.EVENTS, EVENTS[120:])
-        wait_for(lambda: Journal(settings).runs("suppliers").running)
+        wait_for(lambda: RunLog(settings).runs("suppliers").running)
         child = frozen_child(trainer)
         purveyor("models", "rollback", "suppliers", "--to", first)
         child.resume()
@@ -80,7 +80,7 @@ def test_a_killed_run_is_reported_and_tried_again_and_a_hold_during_a_run_stands
 
 
 def test_a_lease_outlasts_an_emptied_redis_and_a_frozen_trainer_releases_nothing(settings):
-    client, lease = redis.Redis.from_url(settings.redis.get_secret_value()), cache.key(settings, "lease", "suppliers")
+    client, lease = redis.Redis.from_url(settings.redis.get_secret_value()), redis_key(settings, "lease", "suppliers")
     with running(settings, "trainer") as frozen:
         send(settings, topics.EVENTS, EVENTS)
         child = frozen_child(frozen)
@@ -93,7 +93,7 @@ def test_a_lease_outlasts_an_emptied_redis_and_a_frozen_trainer_releases_nothing
             wait_for(lambda: not client.exists(lease))
         os.kill(frozen.pid, signal.SIGCONT)
         wait_for(lambda: "another trainer has taken over" in Path(frozen.log).read_text())
-    assert len(Shelf(settings).releases("suppliers").history) == 1
+    assert len(ModelFiles(settings).releases("suppliers").history) == 1
 
 
 def test_a_run_ends_with_its_trainer_and_gives_way(settings, monkeypatch):
@@ -103,4 +103,4 @@ def test_a_run_ends_with_its_trainer_and_gives_way(settings, monkeypatch):
         (child,) = wait_for(psutil.Process(trainer.pid).children)
         wait_for(lambda: child.nice() > os.nice(0))
     wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, 20)
-    assert Journal(settings).runs("suppliers").running
+    assert RunLog(settings).runs("suppliers").running

@@ -1,0 +1,1 @@
+"""Orders, products and the catalogue, in the forms that training and serving share."""

@@ -1,0 +1,1 @@
+"""What is known of a buyer and an item, for the ranker to weigh."""

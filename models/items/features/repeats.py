@@ -1,0 +1,82 @@
+"""How often and how lately each buyer of a batch has ordered each of its items."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from purveyor.models.items.data.buyer_history import DAY
+from purveyor.models.items.data.catalogue import Floats, Rows
+
+HABIT_SIGNALS = ("ordered", "times", "strength", "in_last", "orders_ago", "days_ago", "loyalty", "interval", "due")
+BUYER_SIGNALS = ("has_orders", "orders", "variety", "idle_days", "reorders")
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """One entry for each (buyer, item): by buyer, then strongest first."""
+
+    buyer: Rows
+    item: Rows
+    rank: Rows  # within the buyer
+    strength: Floats  # orders, each counting less the more orders and days have passed since
+    times: NDArray[np.int64]
+    orders_ago: NDArray[np.int64]
+    signals: Floats  # (entries, HABIT_SIGNALS)
+    buyer_signals: Floats  # (buyers, BUYER_SIGNALS)
+
+    @classmethod
+    def of(
+        cls, items: Sequence[list[int]], times: Sequence[Sequence[tuple[int, ...]]], now: Sequence[int]
+    ) -> "Repeats":
+        """For each buyer: the items' columns, the times of each (newest first), and the time of the answer."""
+        buyers = len(items)
+        variety = np.fromiter(map(len, items), np.int64, buyers)
+        buyer = np.repeat(np.arange(buyers), variety)
+        item = np.fromiter(chain.from_iterable(items), np.intp, len(buyer))
+        entries = list(chain.from_iterable(times))
+        count = np.fromiter(map(len, entries), np.int64, len(entries))
+        at = np.fromiter(chain.from_iterable(entries), np.int64, count.sum())
+        newest = np.cumsum(count) - count
+        oldest, entry = newest + count - 1, np.repeat(np.arange(len(count)), count)
+
+        # Each distinct (buyer, time) is an order. Times fit in 43 bits.
+        orders, order = np.unique(buyer[entry] << 43 | at, return_inverse=True)
+        order_count = np.bincount(orders >> 43, minlength=buyers)
+        ends = np.cumsum(order_count)
+        last = np.append(0, orders & (2**43 - 1))[ends]
+        ago = ends[buyer[entry]] - 1 - order
+        days = (last[buyer[entry]] - at) / DAY
+        strength = np.bincount(entry, (1 + ago) ** -0.3 * (1 + days / 30) ** -0.3, len(count)).astype(np.float32)
+        idle = np.where(variety > 0, np.maximum(np.asarray(now) - last, 0) / DAY, 0)
+
+        waited = np.log1p(days[newest] + idle[buyer])
+        interval = np.log1p((days[oldest] - days[newest]) / np.maximum(count - 1, 1))
+        signals = (
+            np.ones(len(count)),
+            np.log(count),
+            np.log1p(strength),
+            ago[newest] == 0,
+            np.log1p(ago[newest]),
+            waited,
+            count / (ago[oldest] + 2),
+            interval,
+            (waited - interval) * (count > 1),
+        )
+        reorders = np.bincount(buyer, count > 1, buyers) / np.maximum(variety, 1)
+        about = variety > 0, np.log1p(order_count), np.log1p(variety), np.log1p(idle), reorders
+
+        by = np.argsort(buyer << 42 | (2**17 - (strength * 2**14).astype(np.int64)) << 24 | item)
+        rank = np.arange(len(by)) - (np.cumsum(variety) - variety)[buyer]
+        return cls(
+            buyer,
+            item[by],
+            rank,
+            strength[by],
+            count[by],
+            ago[newest][by],
+            np.stack(signals, 1, dtype=np.float32)[by],
+            np.stack(about, 1, dtype=np.float32),
+        )

@@ -1,0 +1,1 @@
+"""GReS, the graph and tree network of the paper."""

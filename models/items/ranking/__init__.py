@@ -1,0 +1,1 @@
+"""From features to two ranked lists with reasons."""

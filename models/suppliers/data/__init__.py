@@ -1,0 +1,1 @@
+"""Events and their outcomes, in the forms that training and serving share."""

@@ -1,0 +1,1 @@
+"""The factorization machine, and the recipe of its paper."""

@@ -1,0 +1,1 @@
+"""Candidates and their features, and the ranker that weighs them."""

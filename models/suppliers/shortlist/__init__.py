@@ -1,0 +1,1 @@
+"""From scores to a shortlist: who may be listed, and who is."""

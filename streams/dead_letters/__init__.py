@@ -1,0 +1,1 @@
+"""Inputs that could not be answered: writing, reading and replaying them."""

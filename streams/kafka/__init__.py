@@ -1,0 +1,1 @@
+"""Reading and writing Kafka: connections, consumer groups, batches of records and compacted topics."""

@@ -1,0 +1,179 @@
+"""An agent's membership of its consumer group: batches in, offsets out.
+
+Faust's own consumer is not used. It acknowledges a message whose agent raised, reads aborted transactions, stalls on
+gaps in offsets, and costs more for each message than scoring it does.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from time import monotonic
+
+from aiokafka import ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import KafkaError
+
+from purveyor.schemas.inputs import Message
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.topics import Topic
+from purveyor.streams.kafka.batch import Batch, Positions
+from purveyor.streams.kafka.cluster import Cluster, close
+from purveyor.streams.kafka.consumer import CHUNK, Consumer, Record
+from purveyor.streams.retry import retry_forever
+
+_GRACE = 3  # seconds that a rebalance or a stop waits for batches in hand
+
+Fetched = dict[TopicPartition, list[Record]]
+
+
+def group_of(settings: Settings, job: str) -> str:
+    return f"{settings.prefix}{job}"
+
+
+@dataclass
+class _Assignment:
+    """Partitions held from one rebalance to the next. A batch that outlives its assignment commits nothing."""
+
+    partitions: list[TopicPartition]
+    done: Positions = field(default_factory=dict)
+    committed: Positions | None = None  # until the group's offsets have been read
+
+
+class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Each batch must be passed to `acknowledge`, in the order they came."""
+
+    def __init__(
+        self, settings: Settings, job: str, topics: Iterable[Topic[Message]], member: str, batch_size: int
+    ) -> None:
+        self._settings, self._job, self._member, self._batch_size = settings, job, member, batch_size
+        self._topics = {settings.topic(topic.name): topic for topic in topics}
+        self._consumer: Consumer | None = None
+        self._assignment: _Assignment | None = None
+        self._stopping = False
+        self._in_hand = 0  # batches handed out and not yet acknowledged
+        self._idle = asyncio.Event()
+        self._idle.set()
+        self.alive_at = monotonic()  # when a batch was last finished, or there was found to be none to do
+
+    @property
+    def joined(self) -> bool:
+        return self._assignment is not None and self._assignment.committed is not None
+
+    @property
+    def done(self) -> Positions:
+        return self._assignment.done if self._assignment else {}
+
+    async def batches(self) -> AsyncIterator[Batch]:
+        while not self._stopping:
+            assignment, fetched = await retry_forever(f"reading for {self._job}", self._fetch)
+            for batch in self._cut(fetched, assignment.done) if assignment else ():
+                if assignment is not self._assignment or self._stopping:
+                    break  # the next owner starts from the committed offsets
+                self._in_hand += 1
+                self._idle.clear()
+                yield batch
+
+    def acknowledge(self, batch: Batch) -> None:
+        batch.done.update(batch.ends)
+        self.alive_at = monotonic()
+        self._in_hand -= 1
+        if not self._in_hand:
+            self._idle.set()
+
+    async def commit(self) -> None:
+        await self._commit(self._assignment)
+
+    async def group_offsets(self) -> Positions:
+        """What the whole group has committed, in every partition of its topics."""
+        if self._consumer is None:
+            raise KafkaError("not connected")
+        partitions = [where for topic in self._topics for where in await self._consumer.partitions(topic)]
+        return await self._offsets(self._consumer, partitions)
+
+    def lag(self) -> dict[str, int]:
+        """Records waiting in this member's partitions, by topic."""
+        waiting = {topic.name: 0 for topic in self._topics.values()}
+        if self._consumer is not None and self._assignment is not None:
+            for where in self._assignment.partitions:
+                waiting[self._topics[where.topic].name] += self._consumer.lag(where)
+        return waiting
+
+    async def stop(self) -> None:
+        self._stopping = True
+        await self.on_partitions_revoked(())
+        await self._disconnect()
+
+    async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        assignment, self._assignment = self._assignment, None
+        if assignment is not None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._idle.wait(), _GRACE)
+            await self._commit(assignment)
+
+    async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        self._assignment = _Assignment(list(assigned))
+        if self._consumer is not None:
+            self._consumer.watch_partitions()
+
+    async def _commit(self, assignment: _Assignment | None) -> None:
+        """A failure only means repeats after a crash, and the next call tries again."""
+        if self._consumer is None or assignment is None or assignment.committed in (None, assignment.done):
+            return
+        done = dict(assignment.done)
+        offsets = {TopicPartition(self._settings.topic(name), number): at for (name, number), at in done.items() if at}
+        with suppress(KafkaError, TimeoutError):
+            await asyncio.wait_for(self._consumer.commit(offsets), _GRACE)
+            assignment.committed = done
+
+    async def _fetch(self) -> tuple[_Assignment | None, Fetched]:
+        if self._stopping:
+            return None, {}
+        try:
+            consumer = self._consumer or await self._connect()
+            fetched: Fetched = await consumer.getmany(timeout_ms=500 if self.joined else 10)
+            assignment = self._assignment
+            if assignment is not None and assignment.committed is None:
+                assignment.committed = await self._offsets(consumer, assignment.partitions)
+                assignment.done.update(assignment.committed)
+        except Exception:
+            await self._disconnect()
+            raise
+        if self._idle.is_set():
+            self.alive_at = monotonic()
+        return assignment, fetched
+
+    async def _offsets(self, consumer: Consumer, partitions: list[TopicPartition]) -> Positions:
+        offsets = await asyncio.wait_for(consumer.committed_offsets(partitions), self._settings.session_timeout)
+        return {(self._topics[where.topic].name, where.partition): offset for where, offset in offsets.items()}
+
+    async def _connect(self) -> Consumer:
+        session_ms = int(self._settings.session_timeout * 1000)
+        cluster = Cluster.of(self._settings)
+        consumer = Consumer(
+            cluster,
+            chunk=max(CHUNK, self._batch_size // 8),
+            group_id=group_of(self._settings, self._job),
+            group_instance_id=self._member,  # so that a restarted worker need not wait for its old session to end
+            session_timeout_ms=session_ms,
+            request_timeout_ms=session_ms + 5000,
+            heartbeat_interval_ms=1000,
+        )
+        await cluster.start(consumer)
+        consumer.subscribe(list(self._topics), listener=self)
+        self._consumer = consumer
+        return consumer
+
+    async def _disconnect(self) -> None:
+        consumer, self._consumer, self._assignment = self._consumer, None, None
+        if consumer is not None:
+            await close(consumer)
+
+    def _cut(self, fetched: Fetched, done: Positions) -> Iterator[Batch]:
+        for name, topic in self._topics.items():
+            whole = Batch(topic, [], [], self._settings.mappings.get(topic.name), done)
+            for where, records in fetched.items():
+                if where.topic == name:
+                    whole.records.extend(records)
+                    whole.partitions.extend([where.partition] * len(records))
+            for start in range(0, len(whole), self._batch_size):
+                yield whole.part(start, start + self._batch_size)

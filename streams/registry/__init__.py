@@ -1,0 +1,1 @@
+"""Model versions: their files, their releases, and their loading into a worker."""

@@ -1,0 +1,1 @@
+"""The shape of a job, and the runner that gives every job its delivery guarantees."""

@@ -1,0 +1,92 @@
+"""The shape that every job has, and what the worker lends it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar, TypeVarTuple
+
+import polars as pl
+from redis.asyncio import Redis
+
+from purveyor.schemas.inputs import Item, Message, Supplier
+from purveyor.schemas.outputs import Answer
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.topics import Topic
+from purveyor.streams.kafka.batch import Batch
+from purveyor.streams.kafka.compacted_table import CompactedTable
+from purveyor.streams.kafka.producer import Outgoing
+from purveyor.streams.registry.loader import ModelLoader
+from purveyor.streams.state.offsets import StateOffsets
+from purveyor.streams.state.redis import redis_key
+
+W = TypeVar("W")
+T = TypeVar("T")
+A = TypeVarTuple("A")
+
+LostMessages = Callable[[Topic[Message]], AsyncIterator[pl.DataFrame]]
+"""Gives a topic's lost messages in the form of `Batch.table`, in no set order, and perhaps some that were not lost."""
+
+
+@dataclass(frozen=True)
+class WorkerContext:
+    """What the jobs of one worker share."""
+
+    settings: Settings
+    redis: Redis
+    serving: ModelLoader
+    suppliers: CompactedTable[Supplier]
+    items: CompactedTable[Item]
+    jobs: dict[str, "Job[object]"]
+
+
+@dataclass(frozen=True)
+class JobResult:
+    outputs: Sequence[Outgoing] = ()
+    remember: Callable[[], Awaitable[object]] | None = None
+    """Writes the state, once the outputs are acknowledged, through a ledger script that calls `advance()`.
+
+    It may return a further Reply, which is carried out in the same way.
+    """
+    basis: str = "model"
+    """Of the outputs, for the metrics."""
+    remembered: bool = False
+    """There were no outputs, and the state is already written."""
+
+
+class Job(Generic[W]):
+    """A question that is asked of each message. Retries, dead letters and commits are the runtime's.
+
+    An error in `retry.TRANSIENT` means "try again". Any other means that a message is bad: the batch is halved until
+    it is found. So every step may be repeated, on the same messages or on some of them.
+    """
+
+    name: ClassVar[str]
+    topics: ClassVar[tuple[Topic[Message], ...]]
+    answers_on: ClassVar[Topic[Answer] | None] = None
+    remembers: ClassVar[tuple[Topic[Message], ...]] = ()  # the topics that its state in Redis is made from
+    batch_size: ClassVar[int]  # about what it can do in 100 ms
+    at_once: ClassVar[int] = 0  # a batch this small is prepared on the loop, which is quicker than handing it over
+
+    def __init__(self, context: WorkerContext) -> None:
+        self.context = context
+        key = redis_key(context.settings, "ledger", self.name)
+        self.ledger = StateOffsets(context.redis, key, {topic.name for topic in self.remembers})
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix=self.name)
+
+    def compute(self, function: Callable[[*A], T], *arguments: *A) -> asyncio.Future[T]:
+        """Run on the job's one thread, where `prepare` runs too, so that neither the loop nor other jobs wait."""
+        return asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+
+    async def start(self) -> None:
+        """Get ready to answer: wait for the model, and for any directory that it needs."""
+
+    def prepare(self, batch: Batch) -> W:
+        """Decode, and do whatever needs no state. This overlaps with the answering of the batch before."""
+        raise NotImplementedError
+
+    async def answer(self, batch: Batch, work: W) -> JobResult:
+        raise NotImplementedError
+
+    async def restore(self, recall: LostMessages) -> None:
+        """Merge lost messages into the state, answering none. Other workers may be writing to it meanwhile."""

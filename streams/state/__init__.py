@@ -1,0 +1,1 @@
+"""What the jobs keep in Redis, and its rebuilding when Redis loses it."""
