@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from purveyor.schemas import limits
 from purveyor.schemas.fields import Amount, Id, Ids, K, Label, Labels, Number, Text, Time
@@ -100,6 +100,8 @@ class Order(Message):
     lines: Annotated[list[OrderLine], Field(min_length=1, max_length=limits.LIST_LENGTH)]
     ordered_at: Time | None = None
     order_id: Id | None = None
+    location: Label | None = None
+    """The location that serves it. Each line is demand there for the SKU that equals its `item_id`."""
     k: K | None = None
     """How many items to list; ten if missing."""
 
@@ -127,6 +129,20 @@ class Item(Message):
     item_id: Id
     name: Text
     category: Label | None = None
+    supplier_id: Label | None = None
+    """Whom it is bought from, where its snapshots do not say."""
+    lead_time: Amount | None = None
+    """Weeks from ordering to delivery, where its snapshots do not say."""
+    unit_cost: Amount | None = None
+    """What a unit costs to buy, in one currency throughout."""
+    unit_price: Amount | None = None
+    """What a unit sells for."""
+    min_order: Amount | None = None
+    """The fewest units that the supplier will sell at once."""
+    pack_size: Amount | None = None
+    """Orders are whole multiples of this many units."""
+    discontinued: bool | None = None
+    """It gets no alerts and is not ordered, at any location."""
 
 
 class Buyer(Message):
@@ -173,8 +189,33 @@ class InventorySnapshot(Message):
     ppap_risk: bool | None = None
     stop_auto_buy: bool | None = None
     rev_stop: bool | None = None
+    reserved_qty: Number | None = None
+    """Units of `national_inv` that are promised to customers."""
+    supplier_id: Label | None = None
+    """Whom it is bought from."""
+    discontinued: bool | None = None
+    """It retires the item at this location, as a tombstone does: its alert closes and its past is forgotten."""
     went_on_backorder: bool | None = None
     """The outcome, where it is known."""
+
+
+class PurchaseOrder(Message):
+    """One line of an order that was placed with a supplier."""
+
+    order_id: Id
+    sku: Id
+    quantity: Amount
+    location: Label | None = None
+    """Where it is to be delivered."""
+    due_at: Time | None = None
+    supplier_id: Label | None = None
+    received: Amount | None = None
+    """Units that have arrived, or true for all of them."""
+
+    @field_validator("received", mode="before")
+    @classmethod
+    def _all_or_none(cls, received: object, info: ValidationInfo) -> object:
+        return info.data.get("quantity", 0) * received if isinstance(received, bool) else received
 
 
 class BackorderOutcome(Message):

@@ -1,5 +1,7 @@
 """Every limit on input, stated once."""
 
+from datetime import timedelta
+
 MESSAGE_BYTES = 1_000_000  # just under a Kafka broker's default message.max.bytes
 NESTING = 32  # levels of JSON arrays and objects
 ID_LENGTH = 1_000  # characters, for ids and labels
@@ -9,4 +11,5 @@ LOTS = 1_000
 K = 1_000
 MAGNITUDE = 1e15  # of any quantity or value; whole numbers up to here are exact as floats
 YEARS = (1980, 2200)  # outside these, a time is almost always a number that was read as one
+AHEAD = timedelta(days=2)  # of a message's time past its publishing; it allows for time zones and wrong clocks
 UNPACKED_FILE_BYTES = 20_000_000_000

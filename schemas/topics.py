@@ -61,6 +61,7 @@ SNAPSHOTS = Topic(
     "inventory-snapshots", inputs.InventorySnapshot, ("sku", "location"), time="as_of", outcomes=("went_on_backorder",)
 )
 OUTCOMES = Topic("backorder-outcomes", inputs.BackorderOutcome, ("sku", "location"), time="as_of")
+PURCHASE_ORDERS = Topic("purchase-orders", inputs.PurchaseOrder, ("order_id", "sku"), compacted=True)
 
 RANKINGS = Topic("supplier-rankings", outputs.SupplierRanking, ("event_id",))
 RECOMMENDATIONS = Topic("item-recommendations", outputs.ItemRecommendation, ("buyer_id",))
@@ -78,6 +79,7 @@ INPUTS: tuple[Topic[inputs.Message], ...] = (
     BUYERS,
     SNAPSHOTS,
     OUTCOMES,
+    PURCHASE_ORDERS,
 )
 OUTPUTS: tuple[Topic[outputs.Output], ...] = (RANKINGS, RECOMMENDATIONS, ALERTS, RELEASES, DEAD_LETTERS)
 FEDERATION_ROUNDS = "federation-rounds"

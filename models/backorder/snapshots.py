@@ -11,7 +11,9 @@ Floats = NDArray[np.float32]
 
 LABEL = "went_on_backorder"
 COLUMNS = tuple(
-    name for name, dtype in schema(InventorySnapshot).items() if dtype in (pl.Float64, pl.Boolean) and name != LABEL
+    name
+    for name, dtype in schema(InventorySnapshot).items()
+    if dtype in (pl.Float64, pl.Boolean) and name not in (LABEL, "reserved_qty", "discontinued")
 )
 AT = {name: position for position, name in enumerate(COLUMNS)}
 
