@@ -16,7 +16,6 @@ from purveyor.schemas.decoding import decode
 from purveyor.schemas.settings import Settings
 from purveyor.streams.agents import JOBS
 from purveyor.streams.kafka.cluster import ensure_topics
-from purveyor.streams.kafka.compacted_table import CompactedTable
 from purveyor.streams.monitoring.reporter import Reporter
 from purveyor.streams.registry.loader import ModelLoader
 from purveyor.streams.registry.releases import Registry
@@ -50,8 +49,7 @@ class Worker:
             decode(topics.find(name, topics.INPUTS), [b"{}"], [mapping])
         redis = connect_redis(settings)
         serving = ModelLoader(settings, Registry(settings, redis))
-        directories = CompactedTable(settings, topics.SUPPLIERS), CompactedTable(settings, topics.ITEMS)
-        self.context = WorkerContext(settings, redis, serving, *directories, jobs={})
+        self.context = WorkerContext(settings, redis, serving)
         self.context.jobs.update({job.name: job(self.context) for job in JOBS})
         self.runners = [Runner(job, member) for job in self.context.jobs.values()]
 
@@ -95,12 +93,16 @@ class Worker:
         context = self.context
         duties: list[Coroutine[Any, Any, None]] = [
             context.serving.follow(),
-            context.suppliers.follow(),
-            context.items.follow(),
+            *(table.follow() for table in context.tables.values()),
             self._keep_topics(),
         ]
         for runner, channel in channels.items():
-            duties += [_pump(runner, channel), runner.commit_regularly(), runner.watch_state()]
+            duties += [
+                _pump(runner, channel),
+                runner.commit_regularly(),
+                runner.watch_state(),
+                runner.sweep_regularly(),
+            ]
         tasks = [asyncio.create_task(duty) for duty in duties]
         try:
             await asyncio.gather(failure, *tasks)

@@ -25,7 +25,7 @@ class CompactedTable(Generic[M]):
         self._settings, self._topic = settings, topic
         self._stamps: dict[str, tuple[int, int, int]] = {}
         self._queues: list[deque[str]] = []
-        self.entries: dict[str, M | None] = {}  # None where it was removed; from other threads, use only `get`
+        self.entries: dict[str, M | None] = {}  # by `Topic.key_of`; None where removed; other threads use only `get`
         self.ready = asyncio.Event()  # set once everything published before the start is in
 
     def changes(self) -> Callable[[], dict[str, M | None]]:
@@ -52,7 +52,7 @@ class CompactedTable(Generic[M]):
     async def _apply(self, partition: int, records: list[Record]) -> None:
         batch = Batch(self._topic, records, [partition] * len(records), self._settings.mappings.get(self._topic.name))
         for received in await asyncio.to_thread(batch.messages):  # the `checks` job buries the invalid ones
-            (key,) = received.key.values()
+            key = self._topic.key_of(received.key)
             stamp = partition, received.record.offset, received.record.timestamp
             if self._is_newer(stamp, self._stamps.get(key)):
                 self._stamps[key], self.entries[key] = (

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar, TypeVarTuple
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar, TypeVarTuple
 
 import polars as pl
 from redis.asyncio import Redis
@@ -12,7 +12,7 @@ from redis.asyncio import Redis
 from purveyor.schemas.inputs import Item, Message, Supplier
 from purveyor.schemas.outputs import Answer
 from purveyor.schemas.settings import Settings
-from purveyor.schemas.topics import Topic
+from purveyor.schemas.topics import ITEMS, SUPPLIERS, Topic
 from purveyor.streams.kafka.batch import Batch
 from purveyor.streams.kafka.compacted_table import CompactedTable
 from purveyor.streams.kafka.producer import Outgoing
@@ -22,6 +22,8 @@ from purveyor.streams.state.redis import redis_key
 
 W = TypeVar("W")
 T = TypeVar("T")
+M = TypeVar("M", bound=Message)
+J = TypeVar("J", bound="Job[Any]")
 A = TypeVarTuple("A")
 
 LostMessages = Callable[[Topic[Message]], AsyncIterator[pl.DataFrame]]
@@ -35,9 +37,28 @@ class WorkerContext:
     settings: Settings
     redis: Redis
     serving: ModelLoader
-    suppliers: CompactedTable[Supplier]
-    items: CompactedTable[Item]
-    jobs: dict[str, "Job[object]"]
+    jobs: dict[str, "Job[Any]"] = field(default_factory=dict)
+    tables: dict[str, CompactedTable[Any]] = field(default_factory=dict)
+
+    def table(self, topic: Topic[M]) -> CompactedTable[M]:
+        """The current entries of a compacted topic. The worker follows those that jobs ask for in `__init__`."""
+        if topic.name not in self.tables:
+            self.tables[topic.name] = CompactedTable(self.settings, topic)
+        return self.tables[topic.name]
+
+    @property
+    def suppliers(self) -> CompactedTable[Supplier]:
+        return self.table(SUPPLIERS)
+
+    @property
+    def items(self) -> CompactedTable[Item]:
+        return self.table(ITEMS)
+
+    def job(self, kind: type[J]) -> J:
+        """Another job of this worker. They are all there once `start` is called."""
+        job = self.jobs[kind.name]
+        assert isinstance(job, kind)
+        return job
 
 
 @dataclass(frozen=True)
@@ -46,7 +67,7 @@ class JobResult:
     remember: Callable[[], Awaitable[object]] | None = None
     """Writes the state, once the outputs are acknowledged, through a ledger script that calls `advance()`.
 
-    It may return a further Reply, which is carried out in the same way.
+    It may return a further JobResult, which is carried out in the same way.
     """
     basis: str = "model"
     """Of the outputs, for the metrics."""
@@ -67,6 +88,7 @@ class Job(Generic[W]):
     remembers: ClassVar[tuple[Topic[Message], ...]] = ()  # the topics that its state in Redis is made from
     batch_size: ClassVar[int]  # about what it can do in 100 ms
     at_once: ClassVar[int] = 0  # a batch this small is prepared on the loop, which is quicker than handing it over
+    sweep_every: float | None = None  # seconds between calls of `sweep`; it may be set in `__init__`
 
     def __init__(self, context: WorkerContext) -> None:
         self.context = context
@@ -87,6 +109,14 @@ class Job(Generic[W]):
 
     async def answer(self, batch: Batch, work: W) -> JobResult:
         raise NotImplementedError
+
+    async def sweep(self, batch: Batch) -> JobResult:
+        """Work that time makes due, with no message behind it. Every worker does it, between two batches.
+
+        `batch` is empty, and is for the state's scripts. Do a bounded part: while there are outputs, it is called
+        again at once.
+        """
+        return JobResult(remembered=True)
 
     async def restore(self, recall: LostMessages) -> None:
         """Merge lost messages into the state, answering none. Other workers may be writing to it meanwhile."""

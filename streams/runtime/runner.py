@@ -79,6 +79,25 @@ class Runner:
                     await self._on_whole_state(done, partial(self.job.ledger.check, done))
             await asyncio.sleep(1 if self.feed.joined else 0.01)
 
+    async def sweep_regularly(self) -> None:
+        while self.job.sweep_every is not None:
+            await asyncio.sleep(self.job.sweep_every)
+            while self.feed.joined and await self._sweep():
+                pass
+
+    async def _sweep(self) -> bool:
+        """Whether it had outputs."""
+        result = JobResult()
+
+        async def step() -> None:
+            nonlocal result
+            await self._carry_out(empty, result := await self.job.sweep(empty))
+
+        async with self._turn:
+            empty = Batch(self.job.topics[0], [], [], done=self.feed.done)
+            await self._on_whole_state(empty.done, step)
+        return bool(result.outputs)
+
     def _prepare(self, batch: Batch) -> PendingBatch:
         job = self.job
 

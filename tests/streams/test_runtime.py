@@ -84,6 +84,25 @@ async def test_a_bad_message_is_buried_and_the_rest_of_its_batch_is_answered(set
     assert committed(settings) == 200
 
 
+async def test_a_sweep_publishes_with_no_message_and_goes_on_while_it_has_outputs(settings, monkeypatch):
+    due = ["a", "b", "c"]
+
+    async def sweep(self, batch):
+        self.sweep_every = 1000
+
+        async def remember():
+            del due[:1]
+
+        return JobResult([as_event(RANKINGS, {"id": one, "event_id": one}) for one in due[:1]], remember)
+
+    monkeypatch.setattr(Echo, "sweep_every", 1)
+    monkeypatch.setattr(Echo, "sweep", sweep)
+    answers = Subscriber(settings, RANKINGS)
+    async with working(settings):
+        await asyncio.to_thread(answers.until, 3)
+    assert len(answers.records) == 3
+
+
 async def test_an_agent_that_dies_ends_the_worker_without_acknowledging(settings):
     send(settings, BUYERS, buyers({100: "exhausts"}, 300), partition=0)
     with pytest.raises(MemoryError):
