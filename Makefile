@@ -3,6 +3,8 @@
 NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3.14; do \
 	$$python $(NEW_ENOUGH) 2>/dev/null && echo $$python && break; done)
+# Test processes. Tests spend much of their time waiting for servers, so three keep two cores busy.
+JOBS ?= 3
 BIN = .venv/bin
 INSTALL = $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --constraints constraints.txt --editable
 LINKS = $(addprefix .links/purveyor/,schemas models streams ops)
@@ -15,7 +17,7 @@ demo: install
 install: .venv/.with-base
 
 test: .venv/.with-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.with-dev $(LINKS)
 	$(BIN)/ruff check .

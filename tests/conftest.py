@@ -4,7 +4,10 @@ import os
 import secrets
 import shutil
 import subprocess
+from contextlib import ExitStack
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import redis
@@ -43,37 +46,61 @@ def docker_answers():
         return False
 
 
+def start_kafka(stack, folder):
+    if not docker_answers():
+        stack.callback((server := Kafka(folder).start()).kill)
+        return server.address
+    from testcontainers.community.kafka import KafkaContainer
+
+    container = KafkaContainer().with_kraft().with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
+    container.with_env("KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR", "1")
+    container.with_env("KAFKA_TRANSACTION_STATE_LOG_MIN_ISR", "1")
+    return stack.enter_context(container).get_bootstrap_server()
+
+
+def start_redis(stack, folder):
+    if not docker_answers():
+        return stack.enter_context(Redis(folder)).url
+    from testcontainers.community.redis import RedisContainer
+
+    password = secrets.token_hex(16)
+    container = stack.enter_context(RedisContainer("redis:8", password=password))
+    return f"redis://:{password}@{container.get_container_host_ip()}:{container.get_exposed_port(6379)}/0"
+
+
+_STARTERS = {"PURVEYOR_TEST_KAFKA": start_kafka, "PURVEYOR_TEST_REDIS": start_redis}
+
+
+def address_of(variable, config):
+    """The server that the variable names, or else one that is started for the rest of the run."""
+    if not os.environ.get(variable):
+        config.add_cleanup((stack := ExitStack()).close)
+        os.environ[variable] = _STARTERS[variable](stack, Path(stack.enter_context(TemporaryDirectory())))
+    return os.environ[variable]
+
+
+def pytest_xdist_setupnodes(config):
+    """The processes of a parallel run share one pair of servers, and leave each other a core."""
+    for variable in _STARTERS:
+        address_of(variable, config)
+    for pool in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS":
+        os.environ.setdefault(pool, "1")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that a parallel run does not end waiting for one."""
+    first = "test_short_trial", "test_known_failures", "test_demo", "test_up", "test_service"
+    items.sort(key=lambda item: first.index(item.path.stem) if item.path.stem in first else len(first))
+
+
 @pytest.fixture(scope="session")
-def kafka_address(tmp_path_factory):
-    if given := os.environ.get("PURVEYOR_TEST_KAFKA"):
-        yield given
-    elif docker_answers():
-        from testcontainers.community.kafka import KafkaContainer
-
-        container = KafkaContainer().with_kraft().with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
-        container.with_env("KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR", "1")
-        container.with_env("KAFKA_TRANSACTION_STATE_LOG_MIN_ISR", "1")
-        with container:
-            yield container.get_bootstrap_server()
-    else:
-        server = Kafka(tmp_path_factory.mktemp("kafka")).start()
-        yield server.address
-        server.kill()
+def kafka_address(pytestconfig):
+    return address_of("PURVEYOR_TEST_KAFKA", pytestconfig)
 
 
 @pytest.fixture(scope="session")
-def redis_url(tmp_path_factory):
-    if given := os.environ.get("PURVEYOR_TEST_REDIS"):
-        yield given
-    elif docker_answers():
-        from testcontainers.community.redis import RedisContainer
-
-        password = secrets.token_hex(16)
-        with RedisContainer("redis:8", password=password) as container:
-            yield f"redis://:{password}@{container.get_container_host_ip()}:{container.get_exposed_port(6379)}/0"
-    else:
-        with Redis(tmp_path_factory.mktemp("redis")) as server:
-            yield server.url
+def redis_url(pytestconfig):
+    return address_of("PURVEYOR_TEST_REDIS", pytestconfig)
 
 
 @pytest.fixture(scope="session")
