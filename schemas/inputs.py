@@ -1,8 +1,8 @@
 """The messages that users publish. Their rules are written here and nowhere else."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from purveyor.schemas import limits
 from purveyor.schemas.fields import Amount, Id, Ids, K, Label, Labels, Number, Text, Time
@@ -20,9 +20,9 @@ class Requirements(Message):
     capabilities: Labels | None = None
     """The supplier has all of these."""
     include: Ids | None = None
-    """Suppliers to list whatever their score, unless blocked or excluded."""
+    """Suppliers to list whatever their score, unless blocked or excluded, by id or name."""
     exclude: Ids | None = None
-    """Suppliers never to list."""
+    """Suppliers never to list, by id or name."""
 
 
 class Lot(Message):
@@ -37,6 +37,11 @@ class Lot(Message):
     requirements: Requirements | None = None
     participants: Ids | None = None
     winners: Ids | None = None
+
+
+class SupplierName(Message):
+    supplier_id: Id
+    name: Label
 
 
 class ProcurementEvent(Message):
@@ -65,6 +70,8 @@ class ProcurementEvent(Message):
     """Suppliers that were awarded a contract."""
     fulfilled: Ids | None = None
     """Suppliers that delivered on their contract."""
+    supplier_names: Annotated[list[SupplierName], Field(max_length=limits.LIST_LENGTH)] | None = None
+    """What those suppliers are called, where the directory does not say."""
 
 
 class Participation(Message):
@@ -74,6 +81,8 @@ class Participation(Message):
     supplier_id: Id
     status: Literal["invited", "bid", "awarded", "fulfilled"]
     at: Time | None = None
+    supplier_name: Label | None = None
+    """What the supplier is called, where the directory does not say."""
 
 
 class Supplier(Message):
@@ -85,7 +94,25 @@ class Supplier(Message):
     regions: Labels | None = None
     capabilities: Labels | None = None
     blocked: bool | None = None
-    """A blocked supplier is never listed."""
+    """True blocks the supplier, so that it is never listed, and false lifts a block. If missing, a block stays."""
+
+
+class SupplierDecision(Message):
+    """A block, the lifting of one, or a merge. It holds whatever later happens to the directory."""
+
+    supplier_id: Id
+    blocked: bool | None = None
+    """True blocks the supplier, and false lifts a block."""
+    same_as: Id | None = None
+    """For a merge, the id to keep: this supplier is a duplicate of that one. A tombstone undoes the merge."""
+    at: Time | None = None
+    reason: Label | None = None
+
+    @model_validator(mode="after")
+    def _one_decision(self) -> Self:
+        if (self.blocked is None) == (self.same_as is None):
+            raise ValueError("give either `blocked` or `same_as`")
+        return self
 
 
 class OrderLine(Message):

@@ -23,6 +23,7 @@ class Answer(Output):
 
 class RankedSupplier(Output):
     supplier_id: str
+    name: str | None = None
     score: float
     reasons: list[str]
 
@@ -40,7 +41,7 @@ class SupplierRanking(Answer):
     suppliers: list[RankedSupplier]
     lots: list[LotRanking] | None = None
     note: str | None = None
-    """Why the list is shorter than asked for, if it is."""
+    """What a reader should know: that the list is a guess or is short, or that a name matched nobody."""
 
 
 class RecommendedItem(Output):

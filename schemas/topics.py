@@ -53,6 +53,7 @@ EVENTS = Topic(
 )
 PARTICIPATIONS = Topic("participations", inputs.Participation, ("event_id",), time="at")
 SUPPLIERS = Topic("suppliers", inputs.Supplier, ("supplier_id",), compacted=True)
+DECISIONS = Topic("supplier-decisions", inputs.SupplierDecision, ("supplier_id", "same_as"), time="at", compacted=True)
 ORDERS = Topic("orders", inputs.Order, ("buyer_id",), time="ordered_at")
 PRODUCTS = Topic("products", inputs.Product, ("buyer_id", "product_id"), time="listed_at", compacted=True)
 ITEMS = Topic("items", inputs.Item, ("item_id",), compacted=True)
@@ -73,6 +74,7 @@ INPUTS: tuple[Topic[inputs.Message], ...] = (
     EVENTS,
     PARTICIPATIONS,
     SUPPLIERS,
+    DECISIONS,
     ORDERS,
     PRODUCTS,
     ITEMS,

@@ -24,10 +24,6 @@ class ProductPart(inputs.Message):
     item_id: Id | None = None
 
 
-class Named(inputs.Message):
-    supplier_name: Label | None = None
-
-
 # A row of these topics may be one part of a message.
 PARTS: dict[str, type[inputs.Message]] = {
     topics.EVENTS.name: Bid,
@@ -76,8 +72,6 @@ def row_fields(topic: Topic[inputs.Message]) -> dict[str, RowField]:
         fields |= _fields(PARTS[topic.name], optional=True)
     if topic is topics.EVENTS:
         fields |= _fields(inputs.Requirements, prefix="requirements.")
-    if topic is topics.PARTICIPATIONS:
-        fields |= _fields(Named)
     return fields
 
 

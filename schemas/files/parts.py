@@ -10,7 +10,7 @@ from purveyor.schemas.inputs import Message, OrderLine, Requirements
 from purveyor.schemas.topics import Topic
 
 ROW = "@row"
-_SETS = ("invited", "participants", "winners", "fulfilled")
+_SETS = ("invited", "participants", "winners", "fulfilled", "supplier_names")
 
 
 def firm_id(name: pl.Expr) -> pl.Expr:
@@ -27,8 +27,11 @@ def completed(topic: Topic[Message], rows: pl.DataFrame, given: Sequence[str]) -
         rows = rows.with_columns(col("supplier_id").fill_null(firm_id(name)))
     if topic is topics.EVENTS:
         bidder = pl.when(col("supplier_id").is_not_null()).then(pl.concat_list("supplier_id"))
+        named = pl.concat_list(pl.struct("supplier_id", name="supplier_name"))
         rows = rows.with_columns(
-            col("participants").fill_null(bidder), col("winners").fill_null(pl.when("awarded").then(bidder))
+            col("participants").fill_null(bidder),
+            col("winners").fill_null(pl.when("awarded").then(bidder)),
+            col("supplier_names").fill_null(pl.when(col("supplier_name") != col("supplier_id")).then(named)),
         )
         if any(name.startswith("requirements.") for name in given):
             conditions = [col(f"requirements.{name}").alias(name) for name in Requirements.model_fields]

@@ -34,9 +34,19 @@ class Suppliers(Job[Work]):
         super().__init__(context)
         self._directory = SupplierIndex()  # touched only on the job's thread
         self._changes = context.suppliers.changes()
+        self._edits = 0
+        context.suppliers.watchers.append(self._note_edit)
         self._model = context.serving.serve(self.name, self._load)
         self._activity = ActivityState(context.settings, self.ledger)
         self._plain_rule: tuple[dict[str, int], Shortlister] | None = None
+
+    @property
+    def revision(self) -> tuple[object, ...]:
+        """Changes when a block, the directory or the model does."""
+        return self._edits, self._model.card and self._model.card.version
+
+    def _note_edit(self, _: Received[Any]) -> None:
+        self._edits += 1
 
     async def start(self) -> None:
         await self._model.ready.wait()

@@ -7,7 +7,7 @@ from purveyor.streams.runtime.job import Job, JobResult
 
 class Validation(Job[None]):
     name = "checks"
-    topics = (topics.SUPPLIERS, topics.ITEMS, topics.BUYERS, topics.OUTCOMES, topics.PURCHASE_ORDERS)
+    topics = (topics.SUPPLIERS, topics.DECISIONS, topics.ITEMS, topics.BUYERS, topics.OUTCOMES, topics.PURCHASE_ORDERS)
     batch_size = 2000
 
     def prepare(self, batch: Batch) -> None:

@@ -21,7 +21,7 @@ from purveyor.streams.store import Store
 ErasedRole = Literal["supplier", "purchaser", "buyer"]
 
 NAMED_IN: dict[ErasedRole, tuple[Topic[Any], ...]] = {
-    "supplier": (topics.EVENTS, topics.PARTICIPATIONS, topics.SUPPLIERS, topics.RANKINGS),
+    "supplier": (topics.EVENTS, topics.PARTICIPATIONS, topics.SUPPLIERS, topics.DECISIONS, topics.RANKINGS),
     "purchaser": (topics.EVENTS, topics.PARTICIPATIONS, topics.RANKINGS),
     "buyer": (topics.ORDERS, topics.PRODUCTS, topics.BUYERS, topics.RECOMMENDATIONS),
 }
@@ -99,6 +99,8 @@ def _unlisted(rows: pl.DataFrame, ids: Collection[str], covered: pl.Expr) -> pl.
         if isinstance(value, dict):
             return {field: without(inner, field) for field, inner in value.items()}
         if isinstance(value, list):
+            if name == "supplier_names":
+                return [named for named in value if named["supplier_id"] not in ids]
             return [without(inner) for inner in value if name not in _SUPPLIER_LISTS or inner not in ids]
         return value
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from purveyor.schemas.inputs import Message, Supplier
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import FORGOTTEN_HEADER, SUPPLIERS, Topic
-from purveyor.streams.kafka.batch import Batch
+from purveyor.streams.kafka.batch import Batch, Received
 from purveyor.streams.kafka.cluster import Cluster
 from purveyor.streams.kafka.consumer import Record
 from purveyor.streams.kafka.topic_reader import reading
@@ -26,6 +26,7 @@ class CompactedTable(Generic[M]):
         self._stamps: dict[str, tuple[int, int, int]] = {}
         self._queues: list[deque[str]] = []
         self.entries: dict[str, M | None] = {}  # by `Topic.key_of`; None where removed; other threads use only `get`
+        self.watchers: list[Callable[[Received[M]], None]] = []  # told of every record that wins, as it comes
         self.ready = asyncio.Event()  # set once everything published before the start is in
 
     def changes(self) -> Callable[[], dict[str, M | None]]:
@@ -59,6 +60,8 @@ class CompactedTable(Generic[M]):
                     stamp,
                     received.message or self._in_place_of(key, received.record),
                 )
+                for watcher in self.watchers:
+                    watcher(received)
                 for queue in self._queues:
                     queue.append(key)
 
