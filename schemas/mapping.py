@@ -30,6 +30,10 @@ class Mapping(BaseModel):
     """For each column: the values whose rows are left out."""
     only: dict[str, Cells] = {}
     """For each column: the only values whose rows are read."""
+    drop_retires: bool | None = None
+    """Whether a snapshot that is left out retires its item. If unset, where its cell says discontinued or the like."""
+    repeats: Literal["add", "last", "separate"] | None = None
+    """What a file's rows for one item, location and time are, where no batch, lot or bin column tells them apart."""
     missing: Cells = []
     """Cells and ids that mean "unknown"."""
     lead_time_unit: Literal["days", "weeks", "months"] = "weeks"
@@ -65,5 +69,5 @@ class Mapping(BaseModel):
 
     def notation(self) -> "Mapping":
         """The settings that hold for any topic's file from the same system."""
-        general = {"missing", "decimal", "date_order", "date_format", "timezone", "encoding"}
+        general = {"missing", "lead_time_unit", "decimal", "date_order", "date_format", "timezone", "encoding"}
         return Mapping(**self.model_dump(include=general))

@@ -41,6 +41,9 @@ def _reader(
     multiply: Annotated[list[str] | None, _repeatable("FIELD=FACTOR", "Scale a field's numbers.")] = None,
     drop: Annotated[list[str] | None, _repeatable("COLUMN=VALUE", "Leave out these rows.")] = None,
     only: Annotated[list[str] | None, _repeatable("COLUMN=VALUE", "Read these rows only.")] = None,
+    repeats: Annotated[
+        Literal["add", "last", "separate"] | None, typer.Option(help="Of rows for one item, location and time.")
+    ] = None,
     missing: Annotated[list[str] | None, _repeatable("CELL", "A cell or id that means unknown.")] = None,
     lead_time_unit: Annotated[Literal["days", "weeks", "months"] | None, typer.Option(help="Weeks if unset.")] = None,
     decimal: Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark.")] = None,
@@ -64,6 +67,7 @@ def _reader(
         "multiply": {name: given[-1] for name, given in _pairs("multiply", multiply).items()},
         "drop": _pairs("drop", drop),
         "only": _pairs("only", only),
+        "repeats": repeats,
         "missing": missing,
         "lead_time_unit": lead_time_unit,
         "decimal": decimal,

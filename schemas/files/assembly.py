@@ -1,37 +1,48 @@
-"""Messages from rows that may stand anywhere in files larger than memory."""
+"""Bringing together the rows of a message, which may stand anywhere in files larger than memory."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
-
-from purveyor.schemas.files import parts
 
 _HOME = "@home"  # the piece in which a row's message began
 
 
-class Assembly:
+class Assembly(ExitStack):
     """Pieces wait on disk. Only the rows that stand in a later piece than their message's first are held in memory."""
 
-    def __init__(self, folder: Path, identity: Sequence[pl.Expr]) -> None:
-        self._folder, self._identity = folder, identity
-        self._keys: list[pl.DataFrame] = []
+    def __init__(self, identity: Sequence[pl.Expr]) -> None:
+        super().__init__()
+        self._folder = Path(self.enter_context(TemporaryDirectory(prefix="purveyor-")))
+        self._identity = identity
+        self._schema = pl.Schema()
+        self._keys: list[pl.Series] = []
 
     def add(self, rows: pl.DataFrame) -> None:
-        piece = len(self._keys)
-        rows.write_ipc(self._folder / str(piece), compression="lz4")
+        self._schema = rows.schema
+        filled = rows.select(column for column in rows if column.null_count() < len(rows) or rows.is_empty())
+        filled.write_ipc(self._folder / str(len(self._keys)), compression="lz4")
         # A hash only sends a row to a piece, so a collision does no harm.
-        self._keys.append(rows.select(self._identity).hash_rows().to_frame("key").with_columns(piece=piece))
+        self._keys.append(rows.select(self._identity).hash_rows().alias("key"))
 
-    def messages(self) -> Iterator[pl.DataFrame]:
-        """In the order of their first rows."""
-        if not self._keys:
+    def has_groups(self) -> bool:
+        """False if every row is a message by itself."""
+        keys = pl.concat(self._keys).sort() if self._keys else pl.Series(dtype=pl.UInt64)
+        return (keys == keys.shift()).any()
+
+    def pieces(self) -> Iterator[pl.DataFrame]:
+        """The rows again, with all those of a message in the piece that had its first."""
+        if not self.has_groups():
+            yield from self._in_order()
             return
-        homes = pl.concat(self._keys).select(pl.col("piece").min().over("key").alias(_HOME)).to_series()
+        keys = pl.concat(own.to_frame().with_columns(piece=piece) for piece, own in enumerate(self._keys))
+        homes = keys.select(pl.col("piece").min().over("key").alias(_HOME)).to_series()
         own, start = [], 0
-        for keys in self._keys:
-            own.append(homes.slice(start, len(keys)))
-            start += len(keys)
+        for length in map(len, self._keys):
+            own.append(homes.slice(start, length))
+            start += length
         strays: dict[int, list[pl.DataFrame]] = {}
         for piece, home in enumerate(own):
             if (home != piece).any():
@@ -39,9 +50,11 @@ class Assembly:
                 for (target,), rows in away.partition_by(_HOME, as_dict=True, include_key=False).items():
                     strays.setdefault(target, []).append(rows)
         for piece, home in enumerate(own):
-            yield parts.gathered(
-                pl.concat([self._rows(piece).filter(home == piece), *strays.pop(piece, [])]), self._identity
-            )
+            yield pl.concat([self._rows(piece).filter(home == piece), *strays.pop(piece, [])])
+
+    def _in_order(self) -> Iterator[pl.DataFrame]:
+        return map(self._rows, range(len(self._keys)))
 
     def _rows(self, piece: int) -> pl.DataFrame:
-        return pl.read_ipc((self._folder / str(piece)).read_bytes())
+        rows = pl.read_ipc((self._folder / str(piece)).read_bytes())
+        return rows.match_to_schema(self._schema, missing_columns="insert")

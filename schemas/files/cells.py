@@ -18,8 +18,9 @@ _NO_TEXT = ["", "NULL", "\\N", "#N/A"]
 _NO_VALUE = {"", "null", "\\n", "#n/a", "n/a", "na", "n.a.", "nan", "nat", "none", "-", "--", "\u2013", "\u2014", "?"}
 _UNTIDY = r"^[\s=']|\s$|[^\n -~]|^(?:NULL|\\N|#N/A)?$"
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
-_YES_NO = dict.fromkeys(("1.0", "ja", "oui", "si", "sí", "sì", "sim", "wahr", "vrai", "verdadero", "vero"), "yes")
-_YES_NO |= dict.fromkeys(("0.0", "nein", "non", "não", "nee", "falsch", "faux", "falso"), "no")
+_YES = "1 1.0 yes y true t x ja oui si sí sì sim wahr vrai verdadero vero"  # SAP marks a flag with an X
+_NO = "0 0.0 no n false f nein non não nee falsch faux falso"
+_YES_NO = dict.fromkeys(_YES.split(), "yes") | dict.fromkeys(_NO.split(), "no")
 
 Errors = dict[Any, ValueError]  # by cell
 
@@ -45,6 +46,21 @@ def tidied(cells: pl.Series, sheet: Sheet) -> pl.Series:
 
 def blanked(cells: pl.Series, where: pl.Series) -> pl.Series:
     return cells.set(where.fill_null(False), None) if where.any() else cells
+
+
+def bare(cells: pl.Series) -> pl.Series:
+    return cells.str.strip_prefix(STRUCTURED) if cells.dtype == pl.String else cells
+
+
+def comparable(cells: pl.Series) -> pl.Series:
+    """As a mapping's values are matched: whatever their case and padding, and with 1.0 as 1."""
+    return bare(cells).fill_null("").str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0+$", "$1")
+
+
+def flags(cells: pl.Series, digits: bool = True) -> pl.Series:
+    """True, false, or null where a cell is neither."""
+    known = {word: flag == "yes" for word, flag in _YES_NO.items() if digits or not word[0].isdigit()}
+    return comparable(cells).replace_strict(known, default=None, return_dtype=pl.Boolean)
 
 
 @dataclass(frozen=True)

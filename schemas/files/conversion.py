@@ -3,22 +3,24 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from difflib import SequenceMatcher
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import polars as pl
 
-from purveyor.schemas import tables
+from purveyor.schemas import limits, tables
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.files import parts
-from purveyor.schemas.files.cells import CellReader, blanked, tidied
+from purveyor.schemas.files import parts, stock
+from purveyor.schemas.files.cells import CellReader, bare, blanked, comparable, flags, tidied
 from purveyor.schemas.files.fields import PARTS, RowField, row_fields, stand_in
-from purveyor.schemas.files.notation import Notation
+from purveyor.schemas.files.filters import filtered
+from purveyor.schemas.files.notation import Ambiguous, Notation
 from purveyor.schemas.files.sheets import STRUCTURED, JsonRecords, Sheet, folded
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import FILE_NAME, Mapping
-from purveyor.schemas.topics import Topic
+from purveyor.schemas.topics import SNAPSHOTS, Topic
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 # For the hint in an error only: a column is never chosen by a guess.
@@ -30,6 +32,7 @@ _ALSO_CALLED = {
     "buyer_id": ("customer id", "account"),
     "item_id": ("sku", "item code", "product code"),
 }
+_OF_A_RETIREMENT = ("sku", "location", "as_of", "national_inv", "went_on_backorder")
 _WEEKS = {"days": 1 / 7, "weeks": 1, "months": 365.25 / 12 / 7}
 
 
@@ -37,6 +40,7 @@ _WEEKS = {"days": 1 / 7, "weeks": 1, "months": 365.25 / 12 / 7}
 class Converted:
     sheet: Sheet
     table: pl.DataFrame  # the good rows, with the column parts.ROW
+    retired: pl.DataFrame  # a discontinued snapshot for each dropped row that retires its item
     problems: dict[int, tuple[str, ValueError]]  # the field and error of each bad row, by position in the sheet
     dropped: int
     given: list[str]  # the fields that the sheet has
@@ -47,7 +51,7 @@ class Conversion:
     topic: Topic[Message]
     mapping: Mapping
     keep: Sequence[str] = ()
-    file_name: str = ""
+    file_name: str | None = None  # None on a topic
 
     def __post_init__(self) -> None:
         mapping = self.mapping
@@ -94,14 +98,15 @@ class Conversion:
             mapped = [name for name in PARTS[self.topic.name].model_fields if name in self.mapping.columns]
             for column in (column for name in mapped for column in self.columns_of(name)):
                 sheet = sheet.spread(column)
-        wanted = self._wanted_rows(sheet)
+        wanted, retiring = filtered(self.mapping, partial(self._filter_cells, sheet), len(sheet.rows))
+        retiring &= self.topic is SNAPSHOTS
         unwanted = ~wanted
         columns = {parts.ROW: pl.Series(sheet.rows, dtype=pl.Int64)}
         problems: dict[int, tuple[str, ValueError]] = {}
-        for name, field in self.fields.items():
+        for name in self.fields:
             if (cells := self._cells(sheet, name, notation)) is not None:
-                reader = CellReader(name, field, notation, sheet, self._factor(name))
-                columns[name], errors = reader.read(blanked(cells, unwanted))
+                cells = blanked(cells, unwanted & ~retiring if name in _OF_A_RETIREMENT else unwanted)
+                columns[name], errors = self._values(name, cells, sheet, notation, columns)
                 problems = {at: (name, error) for at, error in errors.items()} | problems
         given = list(columns)[1:]
         extra = [name for name in self.keep if name not in self.fields]
@@ -117,36 +122,51 @@ class Conversion:
                     rows = rows.with_columns(pl.col(name).fill_null(""))
                 missing = (stand_in(self.topic, name) if name not in given else None) or name, ValueError("is missing")
                 problems = dict.fromkeys((rows[name].is_null() & wanted).arg_true(), missing) | problems
+        rows = rows.select(list(dict.fromkeys([*tables.schema(self.topic.message), *self.keep, parts.ROW])))
+        retired = _retirements(rows, retiring, problems) if retiring.any() else rows.clear()
+        problems = {at: own for at, own in problems.items() if wanted[at] or isinstance(own[1], Ambiguous)}
         good = wanted.clone().scatter(sorted(problems), False) if problems else wanted
-        kept = dict.fromkeys([*tables.schema(self.topic.message), *self.keep, parts.ROW])
-        return Converted(sheet, rows.select(list(kept)).filter(good), problems, int(unwanted.sum()), given)
+        if self.topic is SNAPSHOTS and self.file_name is not None:
+            rows = rows.with_columns(self._lots(sheet).alias(stock.LOT))
+        return Converted(sheet, rows.filter(good), retired, problems, int(unwanted.sum()), given)
+
+    def _values(
+        self, name: str, cells: pl.Series, sheet: Sheet, notation: Notation, earlier: dict[str, pl.Series]
+    ) -> tuple[pl.Series, dict[int, ValueError]]:
+        reader = CellReader(name, self.fields[name], notation, sheet, self._factor(name))
+        if name == "received" and cells.dtype == pl.String and "quantity" in earlier:
+            whole = flags(cells, digits=False)
+            units, errors = reader.read(blanked(cells, whole.is_not_null()))
+            return units.fill_null(earlier["quantity"] * whole), errors
+        values, errors = reader.read(cells)
+        if name == self.topic.time and self.file_name is not None:  # a message is judged by its record's time
+            for at in (values > datetime.now(UTC) + limits.AHEAD).arg_true():
+                errors[at] = ValueError(f"{values[at]:%Y-%m-%d} is more than {limits.AHEAD.days} days in the future")
+        return values, errors
 
     def _factor(self, name: str) -> float:
         return self.mapping.multiply.get(name, 1) * (_WEEKS[self.mapping.lead_time_unit] if name == "lead_time" else 1)
 
-    def _wanted_rows(self, sheet: Sheet) -> pl.Series:
-        def among(column: str, values: list[str]) -> pl.Series:
-            cells = self._column(sheet, column, raw=True)
-            cells = _repeated("", sheet) if cells is None else cells
-            return _comparable(cells).is_in(_comparable(pl.Series(values, dtype=pl.String)).implode())
+    def _lots(self, sheet: Sheet) -> pl.Series:
+        lots = _repeated("", sheet)
+        for name in filter(stock.is_lot_column, dict.fromkeys(sheet.names)):
+            lots += self._filter_cells(sheet, name).fill_null("") + STRUCTURED
+        return lots.hash()
 
-        wanted = pl.repeat(True, len(sheet.rows), eager=True)
-        for column, values in self.mapping.drop.items():
-            wanted &= ~among(column, values)
-        for column, values in self.mapping.only.items():
-            wanted &= among(column, values)
-        return wanted
+    def _filter_cells(self, sheet: Sheet, name: str) -> pl.Series:
+        cells = self._column(sheet, name, raw=True)
+        return _repeated("", sheet) if cells is None else cells
 
     def _column(self, sheet: Sheet, name: str, numbers: Notation | None = None, raw: bool = False) -> pl.Series | None:
         """Tidy text or, given the notation of its numbers, perhaps floats. `raw` keeps the cells that mean unknown."""
-        cells = _repeated(self.file_name, sheet) if name == FILE_NAME else sheet.column(name, numbers is not None)
+        cells = _repeated(self.file_name or "", sheet) if name == FILE_NAME else sheet.column(name, numbers is not None)
         if cells is None:
             return None
         plain = numbers.plain_numbers(cells) if numbers else None
         cells = tidied(cells, sheet) if plain is None else plain
         if self.mapping.missing and not raw:
             missing = pl.Series(self.mapping.missing)
-            unknown = _bare(cells).is_in(missing.cast(cells.dtype, strict=False).implode())
+            unknown = bare(cells).is_in(missing.cast(cells.dtype, strict=False).implode())
             if numbers:  # -99 is also -99.0
                 as_floats = missing.cast(pl.Float64, strict=False).implode()
                 unknown |= cells.cast(pl.Float64, strict=False).is_in(as_floats)
@@ -166,15 +186,15 @@ class Conversion:
         cells = found[0]
         if len(found) > 1:
             texts = (
-                pl.concat_list(pl.lit(_bare(cells)) for cells in found)
+                pl.concat_list(pl.lit(bare(cells)) for cells in found)
                 .list.drop_nulls()
                 .list.unique(maintain_order=True)
             )
             cells = pl.select(pl.when(texts.list.len() > 0).then(texts.list.join(" | "))).to_series()
         if values:
-            swaps = dict(zip(_comparable(pl.Series(list(values))), values.values(), strict=True))
+            swaps = dict(zip(comparable(pl.Series(list(values))), values.values(), strict=True))
             unlisted = blanked(_repeated(values["*"], sheet), cells.is_null()) if "*" in values else cells
-            cells = _comparable(cells).replace_strict(swaps, default=unlisted, return_dtype=pl.String)
+            cells = comparable(cells).replace_strict(swaps, default=unlisted, return_dtype=pl.String)
         return cells
 
     def _source(self, sheet: Sheet, source: str, numbers: Notation | None) -> pl.Series | None:
@@ -185,20 +205,20 @@ class Conversion:
         for column, text in zip(pieces[1::2], pieces[2::2], strict=True):
             if (part := self._column(sheet, column)) is None:
                 return None
-            cells = cells + _bare(part) + text
+            cells = cells + bare(part) + text
         return cells
+
+
+def _retirements(rows: pl.DataFrame, retiring: pl.Series, problems: dict[int, tuple[str, ValueError]]) -> pl.DataFrame:
+    unplaced = sorted(at for at, (name, _) in problems.items() if name != "national_inv")
+    retiring = retiring.clone().scatter(unplaced, False) if unplaced else retiring
+    stock_held = pl.col("national_inv").fill_nan(0).fill_null(0).clip(-limits.MAGNITUDE, limits.MAGNITUDE)
+    placed = rows.filter(retiring, pl.col("sku").is_not_null(), pl.col("went_on_backorder").is_null())
+    return placed.with_columns(stock_held, discontinued=True)
 
 
 def _repeated(text: str, sheet: Sheet) -> pl.Series:
     return pl.repeat(text, len(sheet.rows), dtype=pl.String, eager=True)
-
-
-def _bare(cells: pl.Series) -> pl.Series:
-    return cells.str.strip_prefix(STRUCTURED) if cells.dtype == pl.String else cells
-
-
-def _comparable(cells: pl.Series) -> pl.Series:
-    return _bare(cells).fill_null("").str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0+$", "$1")
 
 
 def _nearest(name: str, among: Iterable[str], cutoff: float = 0.5) -> str:

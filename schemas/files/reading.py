@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import polars as pl
 
 from purveyor.schemas import tables
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.files import parts
+from purveyor.schemas.files import parts, stock
 from purveyor.schemas.files.assembly import Assembly
 from purveyor.schemas.files.conversion import Conversion, Converted
 from purveyor.schemas.files.fields import PARTS
@@ -20,7 +19,7 @@ from purveyor.schemas.files.report import BadRow, FileSummary, Observer
 from purveyor.schemas.files.sheets import Sheet, folded
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import Mapping
-from purveyor.schemas.topics import INPUTS, Topic
+from purveyor.schemas.topics import INPUTS, SNAPSHOTS, Topic
 
 FILE = "@file"
 ROW = parts.ROW
@@ -47,8 +46,15 @@ def read_tables(
     for topic, files in files_by_topic(paths, topics, observer).items():
         extra = keep if topic is topics[0] else ()
         batches = read_batches(files, topic, by_topic.get(topic.name, notation), keep=extra, observer=observer)
-        result[topic.name] = pl.concat([batch.drop(FILE, ROW) for batch in batches], rechunk=True)
+        table = pl.concat([batch.drop(FILE) for batch in batches], rechunk=True)
+        result[topic.name] = _without_idle_retirements(table).drop(ROW)
     return result
+
+
+def _without_idle_retirements(table: pl.DataFrame) -> pl.DataFrame:
+    """With all the files at hand, a dropped item that has no other snapshot has nothing to retire."""
+    has_row = pl.col(ROW).is_not_null()
+    return table.filter(has_row.any().over(stock.ITEM)) if table[ROW].has_nulls() else table
 
 
 def files_by_topic(
@@ -93,21 +99,25 @@ def read_batches(
 ) -> Iterator[pl.DataFrame]:
     """The topic's table a piece at a time, at least one, with the columns FILE and ROW to say where each row began.
 
-    Rows that are parts of messages wait on disk until the end, since a message's rows may stand anywhere.
+    Rows that are parts of messages wait on disk until the end, since a message's rows may stand anywhere. A snapshot
+    that only retires a dropped item has no ROW.
     """
-    conversion = Conversion(topic, mapping, keep)
-    with TemporaryDirectory(prefix="purveyor-") as folder:
-        assembly = Assembly(Path(folder), parts.identity(topic))
+    conversion, spellings = Conversion(topic, mapping, keep), stock.Spellings()
+    with Assembly(parts.identity(topic)) as assembly:
         for at, path in enumerate(files):
             named = replace(conversion, file_name=_ENDINGS.sub("", path.name))
-            for converted in _FileReader(path, named, observer, at, len(files)).read():
-                table = converted.table.with_columns(pl.lit(str(path)).alias(FILE))
-                if _holds_parts(topic, converted):
+            reader = _FileReader(path, named, observer, at, len(files))
+            for table, are_parts in reader.tables():
+                table = table.with_columns(pl.lit(str(path)).alias(FILE))
+                spellings.add(table)
+                if are_parts:
                     assembly.add(table)
                 else:
                     yield table
-        for messages in assembly.messages():
-            yield _within_limits(messages, conversion, observer)
+        for rows in assembly.pieces():
+            yield _within_limits(parts.gathered(rows, parts.identity(topic)), conversion, observer)
+    for note in spellings.notes():
+        observer.note(note)
 
 
 def _holds_parts(topic: Topic[Message], converted: Converted) -> bool:
@@ -135,25 +145,53 @@ class _FileReader:
     position: int
     files: int
 
-    def read(self) -> Iterator[Converted]:
-        summary, notation = FileSummary(str(self.path)), Notation(self.conversion.mapping)
+    def tables(self) -> Iterator[tuple[pl.DataFrame, bool]]:
+        """Each with whether its rows are only parts of messages."""
+        summary, topic = FileSummary(str(self.path)), self.conversion.topic
         try:
-            for sheet in self._sheets(summary):
-                if not summary.sources and sheet.names:
-                    self.conversion.check_columns(sheet)
-                given_out = notation.assumed
-                converted = self.conversion.convert(sheet, notation)
-                if _ambiguities(converted):
-                    converted = self._settled(sheet, notation)
-                if notation.assumed and notation.marks == {","}:
-                    if given_out:
-                        raise UserError(f"later rows have decimal commas, so {two_ways(given_out)}")
-                    notation.assumed, converted = None, self._settled(sheet, notation)
-                self._account(converted, summary)
-                yield converted
+            if topic is SNAPSHOTS:
+                yield from ((table, False) for table in self._snapshots(summary))
+            else:
+                yield from ((one.table, _holds_parts(topic, one)) for one in self._converted(summary))
         except UserError as error:
             raise error if str(error).startswith(f"{self.path}, row") else UserError(f"{self.path}: {error}") from None
         self.observer.file_read(summary)
+
+    def _snapshots(self, summary: FileSummary) -> Iterator[pl.DataFrame]:
+        mapping, retirements = self.conversion.mapping, stock.Retirements()
+        with stock.StockRows(mapping, self._contents, summary.notes.append) as rows:
+            for converted in self._converted(summary):
+                rows.add(converted.table)
+                if mapping.drop or mapping.only:
+                    retirements.add(converted.table, converted.retired)
+            yield from rows.snapshots()
+        if (mapping.drop or mapping.only) and len(retired := retirements.snapshots()):
+            summary.notes.append(
+                f"dropped items that are marked as discontinued, to close their alerts: {len(retired):,}"
+            )
+            yield retired.with_columns(pl.lit(None, pl.Int64).alias(ROW))
+
+    def _contents(self, rows: set[int]) -> Iterator[tuple[int, str]]:
+        for sheet in self._sheets(FileSummary("")):
+            yield from ((row, sheet.content(at)) for at, row in enumerate(sheet.rows) if row in rows)
+            if len(sheet.rows) and sheet.rows[-1] >= max(rows):
+                return
+
+    def _converted(self, summary: FileSummary) -> Iterator[Converted]:
+        notation = Notation(self.conversion.mapping)
+        for sheet in self._sheets(summary):
+            if not summary.sources and sheet.names:
+                self.conversion.check_columns(sheet)
+            given_out = notation.assumed
+            converted = self.conversion.convert(sheet, notation)
+            if _ambiguities(converted):
+                converted = self._settled(sheet, notation)
+            if notation.assumed and notation.marks == {","}:
+                if given_out:
+                    raise UserError(f"later rows have decimal commas, so {two_ways(given_out)}")
+                notation.assumed, converted = None, self._settled(sheet, notation)
+            self._account(converted, summary)
+            yield converted
 
     def _sheets(self, summary: FileSummary) -> Iterator[Sheet]:
         def progress(done: float) -> None:
@@ -183,7 +221,8 @@ class _FileReader:
             columns = mapping.columns.get(name, [own.get(folded(name), name)])
             constant = name in mapping.constants
             summary.sources[name] = f"always {mapping.constants[name]}" if constant else " + ".join(columns)
-        unused = [name for key, name in own.items() if key not in self.conversion.wanted]
+        is_lot = stock.is_lot_column if self.conversion.topic is SNAPSHOTS else lambda name: False
+        unused = [name for key, name in own.items() if key not in self.conversion.wanted and not is_lot(name)]
         summary.unused = list(dict.fromkeys(summary.unused + unused))[:100]
         bad = [BadRow(summary.file, row, "", reason, content) for row, reason, content in sheet.unreadable]
         for at, (name, error) in converted.problems.items():

@@ -29,7 +29,7 @@ def map_records(
     ]
     sheet = JsonRecords(rows=list(objects), records=list(objects.values()))
     converted = Conversion(topic, mapping).convert(sheet, Notation(mapping, learn=False))
-    table, reasons = converted.table, {}
+    table, reasons = pl.concat([converted.table, converted.retired]), {}
     if table[parts.ROW].is_duplicated().any():
         table = parts.gathered(table, [pl.col(parts.ROW)])
         reasons = {table[parts.ROW][at]: problem for at, problem in parts.over_limits(topic, table).items()}

@@ -30,7 +30,8 @@ def test_the_reference_is_current(page):
 def test_the_dry_run(monkeypatch):
     monkeypatch.chdir(ROOT)
     done = purveyor(*shlex.split(blocks("files.md", "sh")[0])[1:])
-    assert [json.loads(line)["sku"] for line in done.stdout.splitlines()] == ["00123", "00124", "00124", "A-77"]
+    found = [(message["sku"], message["discontinued"]) for message in map(json.loads, done.stdout.splitlines())]
+    assert found == [("00123", False), ("00124", False), ("00124", False), ("A-77", False), ("00871", True)]
     assert blocks("files.md", "toml")[0] == (ROOT / "docs/examples/stock.toml").read_text("utf-8")
 
 

@@ -1,6 +1,4 @@
 import json
-import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -9,11 +7,7 @@ from purveyor.schemas.errors import UserError
 from purveyor.schemas.files import formats, read_tables
 from purveyor.schemas.topics import EVENTS, ITEMS, ORDERS, PARTICIPATIONS, PRODUCTS, SNAPSHOTS, SUPPLIERS
 from tests.real_data import REAL_DATA, needs_real_data
-from tests.schemas.files.samples import read_path
-
-
-def documented(name):
-    return tomllib.loads((Path(__file__).parents[3] / "docs" / "mappings" / f"{name}.toml").read_text("utf-8"))
+from tests.schemas.files.samples import documented, read_path
 
 
 def test_a_mapping_renames_converts_and_drops(read):
@@ -158,7 +152,7 @@ def test_ocds(read, content):
     ("system", "content"),
     {
         "odoo": "Internal Reference,Name,Quantity On Hand,Incoming\n007,Desk,4.0,2.0\n,Service,0.0,0.0",
-        "erpnext": "Item Code,Warehouse,Actual Qty,Ordered Qty,Reorder Level\n007,Stores,4,2,0\nTotal,,4,2,0",
+        "erpnext": "Item Code,Warehouse,Actual Qty,Ordered Qty,Reserved Qty,Reorder Level\n007,Stores,4,2,0,0",
         "shopify": "Handle,SKU,Location,Incoming (not editable),Available (not editable),On hand (current)\n"
         "tee,'007,Shop,2,4,5\ntee,'007,Dock,not stocked,not stocked,not stocked",
     }.items(),

@@ -7,11 +7,13 @@ from purveyor.schemas.files import formats
 
 
 def numbers(read, *cells, **mapping):
-    return read("sku;national_inv\n" + "".join(f"a;{cell}\n" for cell in cells), **mapping)
+    return read("sku;national_inv\n" + "".join(f"a;{cell}\n" for cell in cells), repeats="separate", **mapping)
 
 
 def times(read, *cells, **mapping):
-    result = read("sku;national_inv;as_of\n" + "".join(f"a;1;{cell}\n" for cell in cells), **mapping)
+    result = read(
+        "sku;national_inv;as_of\n" + "".join(f"a;1;{cell}\n" for cell in cells), repeats="separate", **mapping
+    )
     return [row["as_of"].strftime("%Y-%m-%d %H:%M") for row in result.rows]
 
 
