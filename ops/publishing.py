@@ -73,7 +73,7 @@ async def send(batches: Iterator[Keyed], topic: Topic[Message], settings: Settin
     sent = 0
     try:
         batch = next(batches, None)  # so that a file of the wrong shape is refused before anything is created
-        await ensure_topics(settings)
+        await ensure_topics(settings, [topic])
         async with Publisher(Cluster.of(settings), patience=_PATIENCE) as publisher:
             while batch is not None:
                 following = asyncio.get_running_loop().run_in_executor(None, next, batches, None)  # starts at once

@@ -3,6 +3,8 @@
 from datetime import timedelta
 
 MESSAGE_BYTES = 1_000_000  # just under a Kafka broker's default message.max.bytes
+BATCH_BYTES = 32_000_000  # of a producer's compressed record batch, unpacked; their defaults are 1 MB or less
+BATCH_RECORDS = 200_000
 NESTING = 32  # levels of JSON arrays and objects
 ID_LENGTH = 1_000  # characters, for ids and labels
 TEXT_LENGTH = 100_000  # characters, for names and descriptions

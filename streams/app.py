@@ -74,7 +74,7 @@ class Worker:
                 working.result()
 
     async def _work(self) -> None:
-        greet = partial(check_redis, self.context.redis)
+        greet = partial(check_redis, self.context.redis, self.settings)
         await asyncio.gather(self._ensure_topics(), retry_forever("connecting to Redis", greet))
         with tempfile.TemporaryDirectory(prefix="purveyor-") as unused:
             app = App("purveyor", datadir=unused, agent_supervisor=mode.CrashingSupervisor, web_enabled=False)

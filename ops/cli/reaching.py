@@ -10,6 +10,7 @@ from redis.exceptions import RedisError
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
 from purveyor.streams.monitoring import logs
+from purveyor.streams.retry import raise_if_lasting
 
 T = TypeVar("T")
 
@@ -20,6 +21,8 @@ def run(settings: Settings, work: Coroutine[Any, Any, T]) -> T:
     try:
         return asyncio.run(work)
     except (KafkaError, TimeoutError) as error:
+        raise_if_lasting(error)
         raise UserError(f"Kafka at {settings.kafka} is not answering ({error!r}).") from None
     except RedisError as error:
+        raise_if_lasting(error)
         raise UserError(f"Redis is not answering ({error}).") from None

@@ -40,7 +40,7 @@ class Settings(BaseSettings):
     kafka: str | None = None
     """Bootstrap servers, as host:port separated by commas. If unset, those of the running `purveyor up`."""
     redis: SecretStr | None = None
-    """A redis:// or rediss:// URL. If unset, that of the running `purveyor up`."""
+    """A redis://, rediss:// or redis+sentinel:// URL. If unset, that of the running `purveyor up`."""
     data: str = Field(default_factory=lambda: user_data_dir("purveyor"))
     """The folder of the store and of the embedded servers' data."""
     store: SecretStr | None = None
@@ -59,6 +59,8 @@ class Settings(BaseSettings):
     """A name that a worker keeps across restarts and shares with no other. If unset, one is kept in the data folder."""
     session_timeout: float = Field(10, ge=6)
     """Seconds of silence after which a worker's partitions go to the others."""
+    dead_letter_days: int = Field(90, ge=1, le=100_000)
+    """The retention that `dead-letters` is created with."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least that is logged."""
     web_port: int = Field(8642, ge=0, le=65535)

@@ -2,7 +2,7 @@
 
 import asyncio
 import hmac
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections import Counter
 from contextlib import suppress
 from functools import partial
@@ -47,7 +47,9 @@ class _Failed(Exception):
 
 
 def signature(secret: str, delivery: str, timestamp: str, body: bytes) -> str:
-    digest = hmac.digest(secret.encode(), f"{delivery}.{timestamp}.".encode() + body, "sha256")
+    """As Standard Webhooks has it, a secret that begins `whsec_` is the key in Base64."""
+    key = b64decode(secret.removeprefix("whsec_") + "==") if secret.startswith("whsec_") else secret.encode()
+    digest = hmac.digest(key, f"{delivery}.{timestamp}.".encode() + body, "sha256")
     return "v1," + b64encode(digest).decode()
 
 
@@ -63,8 +65,8 @@ class Webhook:
 
     async def run(self) -> None:
         try:
-            timeout = aiohttp.ClientTimeout(_TIMEOUT)
-            async with aiohttp.ClientSession(timeout=timeout) as self._session, asyncio.TaskGroup() as duties:
+            self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT), trust_env=True)  # proxies
+            async with self._session, asyncio.TaskGroup() as duties:
                 for duty in self._fetch, self._forward, self._remind:
                     duties.create_task(duty())
         finally:

@@ -15,7 +15,7 @@ from purveyor.streams.archive.archiver import FLUSH_BYTES, decoded
 from purveyor.streams.archive.files import Archive
 from purveyor.streams.kafka.batch import Batch
 from purveyor.streams.kafka.cluster import Cluster, close
-from purveyor.streams.kafka.consumer import Consumer
+from purveyor.streams.kafka.consumer import Consumer, committed_offsets
 from purveyor.streams.kafka.topic_reader import PartitionOffsets, TopicReader, reading
 from purveyor.streams.kafka.transport import group_of
 
@@ -25,9 +25,8 @@ async def committed(settings: Settings, job: str | None, topic: Topic[Any]) -> d
     if job is None:
         return {}
     async with Cluster.of(settings).admin() as admin:
-        found = await admin.list_consumer_group_offsets(group_of(settings, job))
-    name = settings.topic(topic.name)
-    return {where.partition: max(0, at.offset) for where, at in found.items() if where.topic == name}
+        found = await committed_offsets(admin, group_of(settings, job), [settings.topic(topic.name)])
+    return {where.partition: offset for where, offset in found.items() if offset}
 
 
 async def tables_between(

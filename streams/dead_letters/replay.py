@@ -23,6 +23,7 @@ from purveyor.streams.dead_letters.write import NOT_COPIED
 from purveyor.streams.kafka.batch import Batch
 from purveyor.streams.kafka.cluster import Cluster
 from purveyor.streams.kafka.producer import Outgoing, Oversize, Publisher
+from purveyor.streams.kafka.record_batches import UNREAD
 from purveyor.streams.kafka.topic_reader import reading
 from purveyor.streams.store import Store
 
@@ -99,6 +100,8 @@ class _Replayer:
     async def _original(self, letter: DeadLetter) -> Outgoing:
         if letter.topic not in self._inputs:
             raise _Skip("its topic is not one of this service's inputs")
+        if letter.reason.startswith(UNREAD):
+            raise _Skip("it stands for a record batch that was not unpacked")
         if letter.value is None and letter.reason.endswith(NOT_COPIED):
             message = await self._at_its_offset(letter)
         else:

@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from purveyor.schemas import topics
 from purveyor.schemas.outputs import DeadLetter
@@ -10,6 +10,7 @@ from purveyor.schemas.settings import Settings
 from purveyor.streams import metrics
 from purveyor.streams.kafka.batch import Batch, time_of
 from purveyor.streams.kafka.producer import Oversize, Publisher, as_event
+from purveyor.streams.kafka.record_batches import UnreadBatch
 
 NOT_COPIED = " (too large to copy here; it is still at its offset)"
 _REASON_LENGTH = 2000
@@ -26,7 +27,10 @@ async def write_dead_letters(
     source, destination = settings.topic(batch.topic.name), settings.topic(topics.DEAD_LETTERS.name)
     letters = []
     for position, reason in sorted(reasons.items()):
-        record, partition = batch.records[position], batch.partitions[position]
+        record: Any = batch.records[position]
+        partition = batch.partitions[position]
+        if isinstance(record, UnreadBatch):
+            reason = record.reason
         letter = DeadLetter(
             id=topics.message_id(source, partition, record.offset, record.timestamp),
             topic=source,

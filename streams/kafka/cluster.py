@@ -6,23 +6,36 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 from aiokafka import errors
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.abc import AbstractTokenProvider
+from aiokafka.admin import NewTopic
 from aiokafka.conn import collect_hosts, create_conn
-from aiokafka.protocol.metadata import MetadataRequest
 
 from purveyor.schemas import limits, topics
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.settings.security import KafkaSecurity
+from purveyor.streams.kafka.aiokafka_patches import PatchedAdmin
 from purveyor.streams.retry import Refused
 
 DEAD_LETTER_BYTES = 4 * limits.MESSAGE_BYTES  # a letter holds its message in Base64
-_WEEK_MS = str(7 * 24 * 3600 * 1000)
+_DAY_MS = 24 * 3600 * 1000
+_WEEK_MS = str(7 * _DAY_MS)
 # Subscribers get a week to see every change, and every tombstone, before compaction takes it.
 COMPACTED = {"cleanup.policy": "compact", "min.compaction.lag.ms": _WEEK_MS, "delete.retention.ms": _WEEK_MS}
+
+
+class _TokenFile(AbstractTokenProvider):  # type: ignore[misc]
+    """Read for each connection, so that whatever renews the token only has to replace the file."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+
+    async def token(self) -> str:
+        return self._file.read_text().strip()
 
 
 @dataclass(frozen=True)
@@ -53,9 +66,10 @@ class Cluster:
             "client_id": "purveyor",
             "security_protocol": security.effective_protocol,
             "ssl_context": tls,
-            "sasl_mechanism": security.mechanism,
+            "sasl_mechanism": "OAUTHBEARER" if security.token_file else security.mechanism,
             "sasl_plain_username": security.username,
             "sasl_plain_password": security.password and security.password.get_secret_value(),
+            "sasl_oauth_token_provider": security.token_file and _TokenFile(security.token_file),
             "request_timeout_ms": 15_000,
             "metadata_max_age_ms": 30_000,
         }
@@ -86,8 +100,8 @@ class Cluster:
                 continue
 
     @asynccontextmanager
-    async def admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
-        admin = AIOKafkaAdminClient(**self.options)
+    async def admin(self) -> AsyncIterator[PatchedAdmin]:
+        admin = PatchedAdmin(**self.options)
         await self.start(admin)
         try:
             yield admin
@@ -97,7 +111,7 @@ class Cluster:
     async def create_missing(self, wanted: Mapping[str, tuple[int, dict[str, str]]], replication: int | None) -> None:
         """Create those of the topics, given with their partition counts and configs, that do not exist."""
         async with self.admin() as admin:
-            missing = set(wanted) - await existing(admin, wanted)
+            missing = wanted.keys() - await admin.describe(wanted)
             if not missing:
                 return
             copies = replication or min(3, len((await admin.describe_cluster())["brokers"]))
@@ -111,31 +125,27 @@ class Cluster:
                 if error not in (errors.NoError, errors.TopicAlreadyExistsError):
                     raise error() if error.retriable else UserError(f"Kafka would not create {name}: {detail}")
             async with asyncio.timeout(15):
-                while missing - await existing(admin, missing):
+                while missing.difference(await admin.describe(missing)):
                     await asyncio.sleep(0.02)
-
-
-async def existing(admin: AIOKafkaAdminClient, names: Iterable[str]) -> set[str]:
-    """Those of the topics that exist. Decoding a list of all of a large cluster's would hold up the loop."""
-    response = await admin._send_request(MetadataRequest(list(names), allow_auto_topic_creation=False))
-    return {name for code, name, *_ in response.topics if not code}
 
 
 async def close(client: Any) -> None:
     """Let go of a client. One whose broker is gone would wait for it without end."""
     with suppress(Exception):
         async with asyncio.timeout(3):
-            await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+            await (client.close() if isinstance(client, PatchedAdmin) else client.stop())
 
 
-async def ensure_topics(settings: Settings) -> None:
-    """Create the input and output topics that are missing."""
-    wanted = {
-        settings.topic(topic.name): (settings.partitions, COMPACTED if topic.compacted else {})
-        for topic in (*topics.INPUTS, *topics.OUTPUTS)
-    }
-    wanted[settings.topic(topics.RELEASES.name)] = 1, COMPACTED
-    # A dead letter may be the only copy of its message, so none expires.
-    letters = {"max.message.bytes": str(DEAD_LETTER_BYTES), "retention.ms": "-1"}
-    wanted[settings.topic(topics.DEAD_LETTERS.name)] = 1, letters
+async def ensure_topics(settings: Settings, only: Iterable[topics.Topic[Any]] = ()) -> None:
+    """Create the input and output topics that are missing. With `only`, rights to those topics are enough."""
+    wanted = {}
+    for topic in only or (*topics.INPUTS, *topics.OUTPUTS):
+        wanted[settings.topic(topic.name)] = (
+            1 if topic in (topics.RELEASES, topics.DEAD_LETTERS) else settings.partitions,
+            _letters_config(settings) if topic is topics.DEAD_LETTERS else COMPACTED if topic.compacted else {},
+        )
     await Cluster.of(settings).create_missing(wanted, settings.replication)
+
+
+def _letters_config(settings: Settings) -> dict[str, str]:
+    return {"max.message.bytes": str(DEAD_LETTER_BYTES), "retention.ms": str(settings.dead_letter_days * _DAY_MS)}

@@ -11,8 +11,8 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from purveyor.schemas.settings import Settings
-from purveyor.streams.kafka.cluster import Cluster, close, existing
-from purveyor.streams.kafka.consumer import Consumer
+from purveyor.streams.kafka.cluster import Cluster, close
+from purveyor.streams.kafka.consumer import Consumer, valid_offsets
 from purveyor.streams.kafka.transport import group_of
 
 _PATIENCE = 10  # seconds
@@ -66,20 +66,16 @@ class LagMeter:
         return self._clients
 
     async def _measure(self, jobs: Jobs, admin: Any, consumer: Consumer) -> dict[str, dict[str, Lag]]:
-        # Describing a missing topic could create it, with the broker's defaults.
-        names = await existing(admin, {self._settings.topic(name) for own in jobs.values() for name in own})
-        if not names:
+        known = await admin.describe({self._settings.topic(name) for own in jobs.values() for name in own})
+        if not known:
             return {job: dict.fromkeys(topics, Lag()) for job, topics in jobs.items()}
-        described = await admin.describe_topics(list(names))
-        partitions = [TopicPartition(one["topic"], at["partition"]) for one in described for at in one["partitions"]]
+        partitions = [TopicPartition(name, number) for name in known for number in range(known[name].partitions)]
         first, end = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
 
         async def of_job(job: str) -> dict[str, Lag]:
             own = {name: [at for at in partitions if at.topic == self._settings.topic(name)] for name in jobs[job]}
-            committed = await admin.list_consumer_group_offsets(group_of(self._settings, job))
-            offsets = {
-                at: max(first[at], committed[at].offset if at in committed else 0) for at in chain(*own.values())
-            }
+            committed = valid_offsets(await admin.group_offsets(group_of(self._settings, job)), known)
+            offsets = {at: max(first[at], committed.get(at, 0)) for at in chain(*own.values())}
             lags = await self._behind(job, offsets, end)
             return {
                 name: Lag(sum(lags[at].messages for at in ats), max((lags[at].stuck for at in ats), default=0))

@@ -14,6 +14,7 @@ from aiokafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
 
 from purveyor.schemas.outputs import Output
 from purveyor.schemas.topics import Topic
+from purveyor.streams.kafka.aiokafka_patches import PatchedProducer
 from purveyor.streams.kafka.cluster import Cluster, close
 from purveyor.streams.kafka.consumer import Headers, Record
 from purveyor.streams.retry import retry_forever
@@ -27,17 +28,6 @@ _TRACE = ("traceparent", "tracestate")
 
 class Oversize(Exception):
     """The broker will never take this message, so trying again is no use."""
-
-
-class _Producer(AIOKafkaProducer):  # type: ignore[misc]
-    async def stop(self) -> None:
-        """Drop what a failed attempt left unsent. aiokafka would keep trying, and deliver it after newer messages."""
-        self._closed = True
-        if (sending := self._sender.sender_task) is not None:
-            sending.cancel()
-            await asyncio.wait([sending], timeout=0.1)
-            sending.cancel()  # this one reaches a request that is under way
-        await self.client.close()
 
 
 def as_event(topic: Topic[Output], message: Mapping[str, Any], cause: Record | None = None) -> Outgoing:
@@ -80,7 +70,7 @@ class Publisher:
 
     async def connect(self) -> AIOKafkaProducer:
         if self._producer is None:
-            producer = _Producer(**self._cluster.options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
+            producer = PatchedProducer(**self._cluster.options, enable_idempotence=True, max_batch_size=_BATCH_BYTES)
             await self._cluster.start(producer)
             self._producer = producer
         return self._producer

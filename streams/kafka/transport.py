@@ -1,8 +1,4 @@
-"""An agent's membership of its consumer group: batches in, offsets out.
-
-Faust's own consumer is not used. It acknowledges a message whose agent raised, reads aborted transactions, stalls on
-gaps in offsets, and costs more for each message than scoring it does.
-"""
+"""A job's membership of its consumer group: batches in, offsets out."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -11,14 +7,15 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
 
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import Topic
+from purveyor.streams.kafka.aiokafka_patches import TopicInfo
 from purveyor.streams.kafka.batch import Batch, Positions
 from purveyor.streams.kafka.cluster import Cluster, close
-from purveyor.streams.kafka.consumer import CHUNK, Consumer, Record
+from purveyor.streams.kafka.consumer import CHUNK, Consumer, Record, as_commit, committed_offsets, valid_offsets
 from purveyor.streams.retry import retry_forever
 
 _GRACE = 3  # seconds that a rebalance or a stop waits for batches in hand
@@ -37,6 +34,7 @@ class _Assignment:
     partitions: list[TopicPartition]
     done: Positions = field(default_factory=dict)
     committed: Positions | None = None  # until the group's offsets have been read
+    topics: dict[str, TopicInfo] = field(default_factory=dict)
 
 
 class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -84,11 +82,13 @@ class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
         await self._commit(self._assignment)
 
     async def group_offsets(self) -> Positions:
-        """What the whole group has committed, in every partition of its topics."""
-        if self._consumer is None:
-            raise KafkaError("not connected")
-        partitions = [where for topic in self._topics for where in await self._consumer.partitions(topic)]
-        return await self._offsets(self._consumer, partitions)
+        """What the whole group has committed, in every partition of its topics.
+
+        It is asked on a connection of its own. The group's consumer is repaired only when the next batch is fetched,
+        so a batch in hand that waited for that consumer would wait for ever.
+        """
+        async with Cluster.of(self._settings).admin() as admin:
+            return self._positions(await committed_offsets(admin, group_of(self._settings, self._job), self._topics))
 
     def lag(self) -> dict[str, int]:
         """Records waiting in this member's partitions, by topic."""
@@ -119,8 +119,11 @@ class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
         """A failure only means repeats after a crash, and the next call tries again."""
         if self._consumer is None or assignment is None or assignment.committed in (None, assignment.done):
             return
-        done = dict(assignment.done)
-        offsets = {TopicPartition(self._settings.topic(name), number): at for (name, number), at in done.items() if at}
+        done, before = dict(assignment.done), assignment.committed or {}
+        offsets = {}
+        for (name, number), offset in done.items() - before.items():
+            where = TopicPartition(self._settings.topic(name), number)
+            offsets[where] = as_commit(offset, assignment.topics[where.topic])
         with suppress(KafkaError, TimeoutError):
             await asyncio.wait_for(self._consumer.commit(offsets), _GRACE)
             assignment.committed = done
@@ -133,8 +136,9 @@ class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
             fetched: Fetched = await consumer.getmany(timeout_ms=500 if self.joined else 10)
             assignment = self._assignment
             if assignment is not None and assignment.committed is None:
-                assignment.committed = await self._offsets(consumer, assignment.partitions)
-                assignment.done.update(assignment.committed)
+                async with asyncio.timeout(self._settings.session_timeout):
+                    for where in await self._begin(consumer, assignment):
+                        fetched.pop(where, None)
         except Exception:
             await self._disconnect()
             raise
@@ -142,8 +146,20 @@ class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
             self.alive_at = monotonic()
         return assignment, fetched
 
-    async def _offsets(self, consumer: Consumer, partitions: list[TopicPartition]) -> Positions:
-        offsets = await asyncio.wait_for(consumer.committed_offsets(partitions), self._settings.session_timeout)
+    async def _begin(self, consumer: Consumer, assignment: _Assignment) -> set[TopicPartition]:
+        """Read the group's offsets. Gives the partitions that start again, because their topic was created anew."""
+        assignment.topics = await consumer.describe(self._topics)
+        if gone := {where.topic for where in assignment.partitions} - assignment.topics.keys():
+            raise UnknownTopicOrPartitionError(min(gone))
+        commits = await consumer.group_offsets(assignment.partitions)
+        offsets = valid_offsets(commits, assignment.topics)
+        if stale := commits.keys() - offsets.keys():
+            await consumer.seek_to_beginning(*stale)
+        assignment.committed = self._positions(dict.fromkeys(assignment.partitions, 0) | offsets)
+        assignment.done.update(assignment.committed)
+        return stale
+
+    def _positions(self, offsets: dict[TopicPartition, int]) -> Positions:
         return {(self._topics[where.topic].name, where.partition): offset for where, offset in offsets.items()}
 
     async def _connect(self) -> Consumer:
@@ -159,6 +175,9 @@ class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
             heartbeat_interval_ms=1000,
         )
         await cluster.start(consumer)
+        if self._stopping:  # meanwhile, and so nobody else would close it
+            await close(consumer)
+            raise KafkaError("the feed has stopped")
         consumer.subscribe(list(self._topics), listener=self)
         self._consumer = consumer
         return consumer

@@ -14,7 +14,7 @@ from redis.asyncio import Redis
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
 from purveyor.streams import metrics
-from purveyor.streams.kafka.cluster import Cluster, existing
+from purveyor.streams.kafka.cluster import Cluster
 from purveyor.streams.monitoring import heartbeat
 from purveyor.streams.monitoring.health import Consuming, Watch
 from purveyor.streams.monitoring.http import endpoints
@@ -105,7 +105,7 @@ class Reporter:
             with suppress(*TRANSIENT, UserError):
                 async with asyncio.timeout(_PATIENCE) as limit, Cluster.of(self._settings).admin() as admin:
                     while True:
-                        await existing(admin, ())
+                        await admin.describe(())
                         self._note("Kafka", True)
                         limit.reschedule(asyncio.get_running_loop().time() + _EVERY + _PATIENCE)
                         await asyncio.sleep(_EVERY)

@@ -6,19 +6,33 @@ failover to a replica that was behind all look the same: the ledger is behind, a
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from importlib.resources import files
 from secrets import token_hex
 from typing import Any
 
 import msgspec
 from redis.asyncio import Redis
-from redis.exceptions import ConnectionError, ResponseError
+from redis.exceptions import ResponseError
 
 from purveyor.streams.kafka.batch import Batch, Positions
 
 
 class StateLost(Exception):
     """Redis lacks messages that were already handled. The runtime restores them, and answers the batch again."""
+
+
+@dataclass
+class _Restore:
+    """Redis counts a restore's scripts beside the offsets. If its count falls behind ours, it has lost some of them."""
+
+    key: str
+    counter: str
+    scripts: int = 0
+
+
+_restore: ContextVar[_Restore | None] = ContextVar("restore", default=None)
 
 
 def lua(name: str) -> str:
@@ -44,13 +58,20 @@ class Script:
         return await self.at(batch.done if batch else {}, batch.ends if batch else {}, keys, args)
 
     async def at(self, reached: Positions, ends: Positions, keys: Sequence[str] = (), args: Sequence[Any] = ()) -> Any:
-        guard = msgspec.msgpack.encode([_fields(self._ledger.kept(reached)), _fields(self._ledger.kept(ends))])
+        needed, restore = _fields(self._ledger.kept(reached)), _restore.get()
+        guard: list[object] = [needed, _fields(self._ledger.kept(ends))]
+        if counted := restore if restore and restore.key == self._ledger.key else None:
+            needed[counted.counter] = counted.scripts
+            guard.append(counted.counter)
         try:
-            return await self._run([self._ledger.key, *keys], [guard, *args])
+            reply = await self._run([self._ledger.key, *keys], [msgspec.msgpack.encode(guard), *args])
         except ResponseError as error:
             if "STATELOST" in str(error):
                 raise StateLost from None
             raise
+        if counted:
+            counted.scripts += 1
+        return reply
 
 
 class StateOffsets:
@@ -76,20 +97,14 @@ class StateOffsets:
     @asynccontextmanager
     async def restoring(self, target: Positions) -> AsyncIterator[Positions]:
         """Gives the offsets to restore from. The ledger moves to `target` only if Redis lost nothing meanwhile."""
-        witness = (f"restore-{token_hex(8)}", 0)
-        (field,) = _fields({witness: 0})
-        run = await self._run_id()
-        await self.redis.hset(self.key, field, "0")
-        stored = await self.redis.hgetall(self.key)
+        restore = _Restore(self.key, f"restore-{token_hex(8)}")
+        await self.redis.hset(self.key, restore.counter, "0")
+        stored, token = await self.redis.hgetall(self.key), _restore.set(restore)
         try:
             yield {
                 place: int(stored.get(name.encode(), 0)) for place, name in zip(target, _fields(target), strict=True)
             }
-            if await self._run_id() != run:
-                raise ConnectionError("Redis restarted during a restore")
-            await StateOffsets(self.redis, self.key, {witness[0], *self._topics})._advance.at({witness: 0}, target)
+            await self._advance.at({}, target)
         finally:
-            await self.redis.hdel(self.key, field)
-
-    async def _run_id(self) -> object:
-        return (await self.redis.info("server")).get("run_id")
+            _restore.reset(token)
+            await self.redis.hdel(self.key, restore.counter)

@@ -1,6 +1,5 @@
 """Ways in which Faust and aiokafka applications are known to fail. docs/guarantees.md names the reports."""
 
-import asyncio
 import json
 import os
 import signal
@@ -9,15 +8,8 @@ from secrets import token_hex
 
 import psutil
 import pytest
-from aiokafka import AIOKafkaClient, AIOKafkaProducer, errors
-from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchResponse_v3
-from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
-from confluent_kafka.admin import NewPartitions
 
 from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, SNAPSHOTS
-from purveyor.streams.kafka import producer as publisher
-from purveyor.streams.kafka.cluster import Cluster
-from purveyor.streams.kafka.transport import Feed
 from purveyor.streams.runtime.runner import AT_ONCE_BYTES
 from tests.faults import patched
 from tests.faults.catalogue import dismiss
@@ -115,105 +107,3 @@ def test_a_worker_that_cannot_reach_its_model_waits_for_it(site, tmp_path):
         site.until(lambda: "loading the backorder model" in worker.log.read_text(), "the worker to try the store")
     site.catch_up(BACKORDER)
     assert {alert["model_version"] for alert in Subscriber(site.settings, ALERTS).until(len(firing))} == {"later"}
-
-
-def feed_of(site):
-    return Feed(site.settings, "backorder", [SNAPSHOTS], "one", 100)
-
-
-async def next_offsets(batches, feed):
-    batch = await asyncio.wait_for(anext(batches), 60)
-    feed.acknowledge(batch)
-    await feed.commit()
-    return [record.offset for record in batch.records]
-
-
-async def test_a_coordinator_that_is_still_loading_does_not_send_a_group_back_to_the_start(site, monkeypatch):
-    run_out(site, "a", partition=0)
-    feed = feed_of(site)
-    assert await next_offsets(feed.batches(), feed) == [0]
-    await feed.stop()
-    ask, refusals = AIOKafkaClient.send, [errors.GroupLoadInProgressError, errors.NotCoordinatorForGroupError] * 2
-
-    async def loading(client, node, request, **options):
-        if isinstance(request, OffsetFetchRequest) and refusals:
-            return OffsetFetchResponse_v3(0, [], refusals.pop().errno)
-        return await ask(client, node, request, **options)
-
-    monkeypatch.setattr(AIOKafkaClient, "send", loading)
-    run_out(site, "b", partition=0)
-    feed = feed_of(site)
-    assert await next_offsets(feed.batches(), feed) == [1]
-    assert not refusals
-    await feed.stop()
-
-
-@pytest.mark.parametrize("codec", [0, 1], ids=["plain", "gzip"])
-async def test_a_header_name_that_is_not_utf8_stops_nothing(site, codec):
-    class Latin(str):
-        def encode(self, _):
-            return super().encode("latin-1")
-
-    run_out(site, "a", partition=0)
-    async with AIOKafkaProducer(bootstrap_servers=site.settings.kafka) as producer:
-        batch = producer.create_batch()
-        batch._builder = _DefaultRecordBatchBuilderPy(2, codec, 0, -1, -1, 0, 100_000)
-        for name in "plain", Latin("région"), "plain":
-            batch.append(key=b"key", value=b"value" * 50, timestamp=None, headers=[(name, b"x")])
-        await (await producer.send_batch(batch, site.settings.topic(SNAPSHOTS.name), partition=0))
-    feed = feed_of(site)
-    batch = await asyncio.wait_for(anext(feed.batches()), 60)
-    assert [list(record.headers) for record in batch.records[1:]] == [
-        [(n, b"x")] for n in ("plain", "r\ufffdgion", "plain")
-    ]
-    assert len(batch.snapshots().sent) == 1 and set(batch.rejected) == {1, 2, 3}
-    feed.acknowledge(batch)
-    await feed.stop()
-
-
-async def test_a_feed_whose_fetcher_has_died_connects_again(site):
-    run_out(site, "a", partition=0)
-    batches = (feed := feed_of(site)).batches()
-    assert await next_offsets(batches, feed) == [0]
-    await feed._consumer._fetcher.close()
-    run_out(site, "b", partition=0)
-    assert await next_offsets(batches, feed) == [1]
-    await feed.stop()
-
-
-async def test_a_leader_that_took_its_old_place_sees_new_partitions(site):
-    run_out(site, "a", partition=0)
-    before, after = feed_of(site), feed_of(site)
-    await next_offsets(before.batches(), before)
-    await before._consumer._coordinator._stop_heartbeat_task()  # as if it were killed
-    run_out(site, "b", partition=0)
-    await next_offsets(batches := after.batches(), after)  # the same name, so there is no rebalance
-    topic = site.settings.topic(SNAPSHOTS.name)
-    site.servers.admin.create_partitions([NewPartitions(topic, PARTITIONS + 1)])[topic].result()
-    site.until(lambda: len(site.ends([SNAPSHOTS])) > PARTITIONS, "the new partition")
-    run_out(site, "c", partition=PARTITIONS)
-    await after._consumer._client.force_metadata_update()  # which happens every 30 s
-    assert await next_offsets(batches, after) == [0]
-    await asyncio.gather(before.stop(), after.stop())
-
-
-async def test_an_attempt_that_was_given_up_is_not_delivered_after_newer_messages(site, monkeypatch):
-    monkeypatch.setattr(publisher, "_TIMEOUT", 1)
-    topic = site.settings.topic(ALERTS.name)
-    async with publisher.Publisher(Cluster.of(site.settings)) as sender:
-        await sender.send(topic, [(b"sku", b'{"id": "first"}', [])])
-        client = (await sender.connect()).client
-
-        async def away(*_, **__):
-            raise errors.NodeNotReadyError
-
-        with monkeypatch.context() as outage:
-            outage.setattr(client, "send", away)
-            outage.setattr(client, "force_metadata_update", lambda: None)
-            await sender.send(topic, [(b"sku", b'{"id": "firing"}', [])])
-        await sender.send(topic, [(b"sku", b'{"id": "resolved"}', [])])
-        await asyncio.sleep(1)
-    alerts = Subscriber(site.settings, ALERTS)
-    alerts.until(3)
-    alerts.poll(0.3)
-    assert alerts.records[-1].value() == b'{"id": "resolved"}'

@@ -11,9 +11,10 @@ import pytest
 from aiohttp import test_utils, web
 from structlog.testing import capture_logs
 
+from purveyor.schemas.settings.webhook import WebhookSettings
 from purveyor.schemas.topics import ALERTS
 from purveyor.streams.alerts.snoozes import Snoozes
-from purveyor.streams.alerts.webhook import Webhook
+from purveyor.streams.alerts.webhook import Webhook, signature
 from purveyor.streams.kafka.cluster import ensure_topics
 from purveyor.streams.shutdown import cancel
 from purveyor.streams.state.redis import connect_redis
@@ -70,6 +71,16 @@ async def test_alerts_are_grouped_signed_and_split_when_too_large(settings, rece
         assert headers["webhook-signature"] == f"v1,{base64.b64encode(digest).decode()}"
 
 
+async def test_the_proxy_in_the_environment_is_used(settings, receiver, monkeypatch):
+    for name in "no_proxy", "NO_PROXY", "HTTP_PROXY":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", receiver.url.partition("/hooks")[0])  # the receiver plays the proxy
+    send(settings, ALERTS, [alert("a")])
+    async with delivering(settings, SimpleNamespace(url="http://receiver.invalid/hook")):
+        await eventually(lambda: taken(receiver))
+    assert receiver.requests[0][0]["Host"] == "receiver.invalid"
+
+
 async def test_nothing_is_lost_to_a_failing_receiver_or_a_restart(settings, receiver):
     statuses = iter([500, 302, 401])
     receiver.answer = lambda alerts: next(statuses, 503)
@@ -102,3 +113,14 @@ async def test_a_snoozed_alert_comes_when_its_snooze_ends_if_it_is_still_open(se
             snoozes.set(sku, None, timedelta(0))
         await eventually(lambda: not snoozes.ended())
     assert taken(receiver) == [("over", "resolved"), ("open", "firing")]
+
+
+def test_a_standard_secret_is_a_key_in_base64():
+    key = bytes(range(200, 231))
+    digest = base64.b64encode(hmac.digest(key, b"id.5.{}", "sha256")).decode()
+    for written in base64.b64encode(key).decode(), base64.b64encode(key).decode().rstrip("="):
+        assert signature(WebhookSettings(secret="whsec_" + written).secret.get_secret_value(), "id", "5", b"{}") == (
+            "v1," + digest
+        )
+    with pytest.raises(ValueError, match="Base64"):
+        WebhookSettings(secret="whsec_not base64")
