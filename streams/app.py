@@ -1,27 +1,29 @@
-"""A worker: the Faust app, with one agent for each job."""
+"""A worker: the Faust app, with an agent for each job."""
 
 import asyncio
-import tempfile
-from collections.abc import Coroutine
+import runpy
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
 import faust
-import mode
 import structlog
 
 from purveyor.schemas import topics
 from purveyor.schemas.decoding import decode
-from purveyor.schemas.settings import Settings
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.settings import TOPIC_NAMES, Settings
 from purveyor.streams.agents import JOBS
 from purveyor.streams.kafka.cluster import ensure_topics
 from purveyor.streams.monitoring.reporter import Reporter
 from purveyor.streams.registry.loader import ModelLoader
 from purveyor.streams.registry.releases import Registry
 from purveyor.streams.retry import retry_forever
-from purveyor.streams.runtime.job import WorkerContext
-from purveyor.streams.runtime.runner import PendingBatch, Runner
+from purveyor.streams.runtime.driver import App
+from purveyor.streams.runtime.job import Job, WorkerContext
+from purveyor.streams.runtime.own_agent import AgentFunction, OwnAgent
+from purveyor.streams.runtime.runner import Runner
 from purveyor.streams.runtime.worker_id import worker_id
 from purveyor.streams.shutdown import cancel, on_signal
 from purveyor.streams.state.redis import check_redis, connect_redis
@@ -31,44 +33,87 @@ _TOPICS_EVERY = 30  # seconds between looks for a topic that was deleted
 log = structlog.get_logger()
 
 
-class App(faust.App):
-    """Faust runs the agents, and their feeds and publishers talk to Kafka (see feed.py)."""
+class WorkerApp(App):
+    """What the `register` function of a user's file is given."""
 
-    class BootStrategy(faust.app.BootStrategy):
-        enable_kafka = False
-        enable_web = False
+    consumer: Any
 
-    async def on_started(self) -> None:
-        self.flow_control.resume()  # Faust would do this after recovering its tables, and there are none
+    def __init__(self, context: WorkerContext, member: str) -> None:
+        super().__init__(context.settings)
+        self.context, self.runners, self._member = context, list[Runner](), member
+
+    def add_job(self, job: Job[Any]) -> None:
+        runner = Runner(job, self._member)
+
+        async def answer(stream: Any) -> None:
+            self.consumer.subscribe(stream.channel, runner.feed, runner.intake())
+            async for event in stream.noack().events():
+                await runner.settle(event.value)  # outputs acknowledged, then state written
+                event.ack()
+
+        @super().agent(self.topic(*(topic.name for topic in job.topics)), name=job.name)
+        async def agent(stream: Any) -> None:
+            await self.vital(partial(answer, stream))
+
+        self.duty(runner.watch_state)
+        self.duty(runner.sweep_regularly)
+        self.context.jobs[job.name] = job
+        self.runners.append(runner)
+
+    def topic(self, *names: str, **options: Any) -> faust.TopicT:
+        """Purveyor's own topics go by their usual names, without the prefix."""
+        return super().topic(*(self.settings.topic(name) if name in TOPIC_NAMES else name for name in names), **options)
+
+    def agent(self, channel: faust.TopicT, *, name: str | None = None) -> Callable[[AgentFunction], None]:  # type: ignore[override]
+        """For a user's agent, whose stream gives the messages of Purveyor's topics one by one."""
+        known: tuple[topics.Topic[Any], ...] = (*topics.INPUTS, *topics.OUTPUTS)
+        read = tuple(topics.find(self.settings.topic_named(each), known) for each in channel.topics)
+
+        def add(function: AgentFunction) -> None:
+            job = OwnAgent.of(name or function.__name__, read)(self.context, function)
+            if job.name in self.context.jobs:
+                raise UserError(f"Two agents are called {name or function.__name__}. Rename one.")
+            self.exit_stack.callback(job.close)
+            self.add_job(job)
+
+        return add
 
 
 class Worker:
     def __init__(self, settings: Settings, member: str) -> None:
         self.settings, self.member = settings, member
-        for name, mapping in settings.mappings.items():  # one that does not fit would bury every message
+        for name, mapping in settings.mappings.items():  # one that does not fit would reject every message
             decode(topics.find(name, topics.INPUTS), [b"{}"], [mapping])
         redis = connect_redis(settings)
-        serving = ModelLoader(settings, Registry(settings, redis))
-        self.context = WorkerContext(settings, redis, serving)
-        self.context.jobs.update({job.name: job(self.context) for job in JOBS})
-        self.runners = [Runner(job, member) for job in self.context.jobs.values()]
+        self.context = context = WorkerContext(settings, redis, ModelLoader(settings, Registry(settings, redis)))
+        self.app = app = WorkerApp(context, member)
+        for job in JOBS:
+            app.add_job(job(context))
+        for file in settings.agents:
+            if not callable(register := runpy.run_path(str(file)).get("register")):
+                raise UserError(f"{file} has no function register(app). See docs/agents.md.")
+            register(app)
+        app.duty(context.serving.follow)
+        for table in context.tables.values():
+            app.duty(table.follow)
+        app.every(_TOPICS_EVERY, self._ensure_topics)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Answer until `stop` is set, then finish the batches in hand and commit. Any other end is an error."""
         async with AsyncExitStack() as stack:
-            feeds = {runner.job.name: runner.feed for runner in self.runners}
-            presence = Reporter(
-                self.settings, "worker", self.member, feeds=feeds, serving=self.context.serving, excuses=self._restoring
+            feeds = {runner.job.name: runner.feed for runner in self.app.runners}
+            reporter = Reporter(
+                self.settings, "worker", self.member, feeds=feeds, serving=self.context.serving, excuses=self._excuses
             )
-            await stack.enter_async_context(presence.shown())
+            await stack.enter_async_context(reporter.shown())
             await stack.enter_async_context(self.context.redis)
-            for runner in self.runners:
+            for runner in self.app.runners:
                 await stack.enter_async_context(runner.publisher)
             working, stopping = asyncio.create_task(self._work()), asyncio.create_task(stop.wait())
             try:
                 await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
             finally:
-                await asyncio.gather(*(runner.feed.stop() for runner in self.runners))
+                await asyncio.gather(*(feed.stop() for feed in feeds.values()))
                 await cancel(working, stopping)
             if not working.cancelled():
                 working.result()
@@ -76,55 +121,14 @@ class Worker:
     async def _work(self) -> None:
         greet = partial(check_redis, self.context.redis, self.settings)
         await asyncio.gather(self._ensure_topics(), retry_forever("connecting to Redis", greet))
-        with tempfile.TemporaryDirectory(prefix="purveyor-") as unused:
-            app = App("purveyor", datadir=unused, agent_supervisor=mode.CrashingSupervisor, web_enabled=False)
-            failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        await self.app.run()
 
-            async def agent(runner: Runner, stream: faust.StreamT[PendingBatch]) -> None:
-                try:
-                    await runner.agent(stream)
-                except Exception as error:  # restarted in place, an agent would pass over the batch it failed on
-                    failure.set_exception(error)
-
-            channels = {runner: app.channel() for runner in self.runners}
-            for runner, channel in channels.items():
-                app.agent(channel, name=runner.job.name)(partial(agent, runner))
-            await app.start()
-        context = self.context
-        duties: list[Coroutine[Any, Any, None]] = [
-            context.serving.follow(),
-            *(table.follow() for table in context.tables.values()),
-            self._keep_topics(),
-        ]
-        for runner, channel in channels.items():
-            duties += [
-                _pump(runner, channel),
-                runner.commit_regularly(),
-                runner.watch_state(),
-                runner.sweep_regularly(),
-            ]
-        tasks = [asyncio.create_task(duty) for duty in duties]
-        try:
-            await asyncio.gather(failure, *tasks)
-        finally:
-            await asyncio.gather(app.stop(), cancel(*tasks), return_exceptions=True)
-
-    def _restoring(self) -> list[str]:
-        """A long restore is no stall: restarting the worker would only begin it again."""
-        return [f"restoring the state of {runner.job.name}" for runner in self.runners if runner.restoring]
+    def _excuses(self) -> list[str]:
+        """Reasons to stand still that restarting the worker would not cure."""
+        return [runner.excuse for runner in self.app.runners if runner.excuse]
 
     async def _ensure_topics(self) -> None:
         await retry_forever("connecting to Kafka", partial(ensure_topics, self.settings))
-
-    async def _keep_topics(self) -> None:
-        while True:
-            await asyncio.sleep(_TOPICS_EVERY)
-            await self._ensure_topics()
-
-
-async def _pump(runner: Runner, channel: faust.ChannelT[Any]) -> None:
-    async for underway in runner.intake():
-        await channel.put(underway)  # type: ignore[arg-type]
 
 
 async def run_worker(settings: Settings) -> None:

@@ -49,6 +49,8 @@ def _of_processes(processes: list[Json], *, outage: bool) -> Iterator[Finding]:
             yield Finding("degraded", f"{who} has stalled: {problems}. Restart it.")
         elif problems and not outage:
             yield Finding("degraded", f"{who} is not ready: {problems}.")
+        if not process["silent"]:
+            yield from (Finding("degraded", f"{who} {warning}.") for warning in process["warnings"])
     running = {process["role"] for process in processes if process["live"] and not process["silent"]}
     if "worker" not in running:
         yield Finding("down", "No worker is running. Messages wait in Kafka; start one with `purveyor worker`.")

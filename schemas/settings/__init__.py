@@ -4,7 +4,7 @@ import os
 from typing import Annotated, Literal
 
 from platformdirs import user_data_dir
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, FilePath, SecretStr, field_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, TomlConfigSettingsSource
 
 from purveyor.schemas import topics as catalogue
@@ -59,6 +59,10 @@ class Settings(BaseSettings):
     """A name that a worker keeps across restarts and shares with no other. If unset, one is kept in the data folder."""
     session_timeout: float = Field(10, ge=6)
     """Seconds of silence after which a worker's partitions go to the others."""
+    agents: list[FilePath] = []
+    """Python files with [agents of your own](agents.md), which every worker runs."""
+    failure_limit: int = Field(100, ge=1)
+    """Valid messages that a job may fail on, with few answers between, before it stops making dead letters."""
     dead_letter_days: int = Field(90, ge=1, le=100_000)
     """The retention that `dead-letters` is created with."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"

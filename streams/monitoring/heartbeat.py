@@ -21,6 +21,7 @@ class Heartbeat(BaseModel):
     uptime: float  # seconds
     live: bool
     problems: list[str]
+    warnings: list[str] = []  # what is wrong, though it is ready; each ends a sentence about the process
     models: dict[str, str | None] = {}  # the version of each kind; None is the plain rule
     rates: dict[str, float] = {}  # messages a second, by topic
     latency: float | None = None  # the recent mean, in seconds

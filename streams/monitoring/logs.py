@@ -18,8 +18,9 @@ def configure(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=shared))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    # aiokafka reports ordinary rebalances as errors, and an outage many times a second; `persist` reports outages.
+    # aiokafka reports ordinary rebalances as errors, and an outage many times a second; `retry_forever` reports those.
     logging.getLogger("aiokafka").setLevel(logging.INFO if level == "debug" else logging.CRITICAL)
+    logging.getLogger("mode.timers").setLevel(logging.ERROR)  # it warns whenever a timer's step outlasts its interval
     logging.getLogger(_OURS).setLevel(level.upper())
     structlog.configure(
         processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],

@@ -140,6 +140,7 @@ class Reporter:
             uptime=now.at - self._started,
             live=health.live,
             problems=list(health.problems),
+            warnings=self._serving.problems() if self._serving else [],
             models=models,
             rates={topic: count / (now.at - then.at) for topic, count in handled.items() if count},
             latency=(seconds - then.seconds) / (batches - then.batches) if batches > then.batches else None,

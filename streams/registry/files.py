@@ -5,6 +5,7 @@ models/KIND/VERSION.json          its Entry
 models/KIND/releases.json         what serves, what served before, and whether a rollback holds
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
@@ -15,6 +16,8 @@ from purveyor.models.model_file import Card, ModelFile
 from purveyor.schemas.outputs import ModelRelease
 from purveyor.schemas.settings import Settings
 from purveyor.streams.store import Store
+
+ROLLED_BACK = "rolled back from "  # begins the reason of a release that is a rollback
 
 
 class RegistryEntry(BaseModel):
@@ -37,6 +40,17 @@ class Releases(BaseModel):
     @property
     def serving(self) -> str | None:
         return self.history[-1].version if self.history else None
+
+
+def standing_versions(history: Iterable[ModelRelease]) -> list[str]:
+    """The versions that no rollback has gone back past, oldest first. The last one serves."""
+    standing: list[str] = []
+    rank: dict[str, int] = {}
+    for number, release in enumerate(sorted(history, key=lambda release: release.at)):
+        if not release.reason.startswith(ROLLED_BACK) or release.version not in rank:
+            rank[release.version] = number
+        standing = [*(one for one in standing if rank[one] < rank[release.version]), release.version]
+    return standing
 
 
 class ModelFiles:
@@ -71,20 +85,26 @@ class ModelFiles:
 
     def prune(self, kind: str, keep: int) -> None:
         """Keep the `keep` versions that served last, and the latest `keep` decisions."""
-        served = dict.fromkeys(release.version for release in reversed(self.releases(kind).history))
+        history = self.releases(kind).history
+        served = dict.fromkeys(reversed([*(release.version for release in history), *standing_versions(history)]))
         for entry in self.entries(kind)[:-keep]:
             if entry.card.version not in list(served)[:keep]:
                 self._store.remove(_path(kind, entry.card.version))
                 self._store.remove(f"models/{kind}/{entry.card.version}.json")
 
     def versions(self, kind: str) -> list[dict[str, Any]]:
-        """Each entry as flat JSON, with a status: serving, held, released or refused."""
+        """Each entry as flat JSON, with a status: serving, held, released or refused.
+
+        `rolled_back` says that a rollback has gone back past it.
+        """
         releases = self.releases(kind)
+        undone = {release.version for release in releases.history}.difference(standing_versions(releases.history))
         current = "held" if releases.held else "serving"
         return [
             entry.card.model_dump(mode="json")
             | entry.model_dump(mode="json", include={"reason", "figures", "received_until"})
             | {"status": current if entry.card.version == releases.serving else entry.decision}
+            | {"rolled_back": entry.card.version in undone}
             for entry in self.entries(kind)
         ]
 

@@ -1,7 +1,7 @@
 """The models that a worker has in memory, swapped when the registry releases another version."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
 from typing import Any, Generic, TypeVar
@@ -18,7 +18,8 @@ from purveyor.streams import metrics
 from purveyor.streams.kafka.cluster import Cluster
 from purveyor.streams.kafka.consumer import Record
 from purveyor.streams.kafka.topic_reader import reading
-from purveyor.streams.registry.releases import Registry
+from purveyor.streams.registry.files import standing_versions
+from purveyor.streams.registry.releases import Registry, check_numbers
 from purveyor.streams.retry import TRANSIENT, retry_forever
 
 T = TypeVar("T")
@@ -41,6 +42,9 @@ class Served(Generic[T]):
         self.announced = asyncio.Event()
         self.releases: dict[str, ModelRelease] = {}  # by id
         self.refused: dict[str, float] = {}  # when each version that would not load was last tried
+        self.failed: set[str] = set()  # versions that loaded, and then failed on what an earlier one could answer
+        self.problem: str | None = None  # why the released version does not serve
+        self.turn = asyncio.Lock()
 
 
 class ModelLoader:
@@ -55,6 +59,26 @@ class ModelLoader:
 
     async def follow(self) -> None:
         await asyncio.gather(retry_forever("following model releases", self._listen), *map(self._keep, self.models))
+
+    async def fall_back(self, kind: str, reason: str, trial: Callable[[], Awaitable[bool]]) -> bool:
+        """Give up the serving version for the one before it, or the plain rule, if that passes the trial."""
+        if (served := self.models.get(kind)) is None:
+            return False
+        async with served.turn:
+            if (card := served.card) is None:
+                return False
+            before = served.current, served.problem
+            served.failed.add(card.version)
+            await self._swap(kind, served)
+            if passed := await trial():
+                self._refuse(kind, served, card.version, f"it fails on message after message, with {reason}")
+            else:
+                served.failed.remove(card.version)
+                served.card, (served.current, served.problem) = card, before
+            return passed
+
+    def problems(self) -> list[str]:
+        return [served.problem for served in self.models.values() if served.problem]
 
     async def _listen(self) -> None:
         async with reading(Cluster.of(self._settings), self._settings.topic(topics.RELEASES.name)) as reader:
@@ -85,7 +109,8 @@ class ModelLoader:
             with suppress(OSError, ValidationError):
                 history = (await asyncio.to_thread(self._registry.shelf.releases, kind)).history
                 served.releases |= {release.id: release for release in history}
-            await self._swap(kind, served)
+            async with served.turn:
+                await self._swap(kind, served)
             if served.card is not None:
                 with suppress(*TRANSIENT):
                     await self._registry.keep_cached(kind, served.card.version)
@@ -104,24 +129,38 @@ class ModelLoader:
         return await retry_forever(f"loading the {kind} model", attempt, patience=2 if served.ready.is_set() else None)
 
     async def _swap(self, kind: str, served: Served[Any]) -> None:
-        """Serve the latest release that loads."""
-        for release in sorted(served.releases.values(), key=lambda release: release.at, reverse=True):
-            if served.card is not None and release.version == served.card.version:
-                return
-            if monotonic() < served.refused.get(release.id, -_RETRY_REFUSED) + _RETRY_REFUSED:
+        """Serve the latest release that is sound, passing over those that were rolled back."""
+        versions = standing_versions(served.releases.values())
+        if served.card is not None and served.card.version not in versions:
+            versions.insert(0, served.card.version)  # it stays if nothing else can be loaded
+        for version in reversed(versions):
+            rested = monotonic() >= served.refused.get(version, -_RETRY_REFUSED) + _RETRY_REFUSED
+            if version in served.failed:
                 continue
-            try:
-                model = await self._load(kind, release.version, served)
-                served.current = await asyncio.to_thread(served.build, model)
-            except Exception as error:
-                if release.id not in served.refused:
-                    log.error("refused a model", kind=kind, version=release.version, reason=str(error))
-                served.refused[release.id] = monotonic()
-                metrics.MODEL_REFUSALS.labels(kind).inc()
-            else:
-                served.card = model.card
-                log.info("serving", kind=kind, version=release.version)
+            if (served.card and version == served.card.version) or (rested and await self._try(kind, served, version)):
+                if version == versions[-1]:
+                    served.problem = None
                 break
-        if served.card is None and not served.ready.is_set():
-            served.current = await asyncio.to_thread(served.build, None)
+        else:
+            if served.card is not None or not served.ready.is_set():
+                served.current, served.card = await asyncio.to_thread(served.build, None), None
         served.ready.set()
+
+    async def _try(self, kind: str, served: Served[Any], version: str) -> bool:
+        try:
+            model = await self._load(kind, version, served)
+            await asyncio.to_thread(check_numbers, model)
+            served.current = await asyncio.to_thread(served.build, model)
+        except Exception as error:
+            self._refuse(kind, served, version, str(error))
+            return False
+        served.card = model.card
+        log.info("serving", kind=kind, version=version)
+        return True
+
+    def _refuse(self, kind: str, served: Served[Any], version: str, reason: str) -> None:
+        if version not in served.refused:
+            log.error("refused a model", kind=kind, version=version, reason=reason)
+        served.refused[version] = monotonic()
+        served.problem = f"does not serve the {kind} model {version}: {reason[:200].rstrip('.')}"
+        metrics.MODEL_REFUSALS.labels(kind).inc()

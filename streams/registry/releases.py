@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
@@ -15,11 +16,17 @@ from purveyor.schemas.outputs import ModelRelease
 from purveyor.schemas.settings import Settings
 from purveyor.streams.kafka.cluster import Cluster, ensure_topics
 from purveyor.streams.kafka.producer import Publisher, as_event
-from purveyor.streams.registry.files import ModelFiles, RegistryEntry, Releases
+from purveyor.streams.registry.files import ROLLED_BACK, ModelFiles, RegistryEntry, Releases, standing_versions
 from purveyor.streams.state.redis import connect_redis, redis_key
 
 _REMEMBERED_RELEASES = 100
 _PATIENCE = 30  # seconds
+
+
+def check_numbers(model: ModelFile) -> None:
+    for name, tensor in model.tensors.items():
+        if tensor.dtype.kind == "f" and np.isnan(tensor).any():
+            raise UserError(f"The model {model.card.version} has values that are not numbers, in {name}.")
 
 
 class Registry:
@@ -39,6 +46,7 @@ class Registry:
 
     async def publish(self, model: ModelFile, entry: RegistryEntry, *, over: Releases | None = None) -> bool:
         """Store a model and make it the one that serves, ending any hold; with `over`, only if that still stands."""
+        await asyncio.to_thread(check_numbers, model)
         card, content = model.card, await asyncio.to_thread(model.to_bytes)
         await asyncio.to_thread(self.shelf.put, entry, content)
         await ensure_topics(self._settings)
@@ -48,18 +56,17 @@ class Registry:
         return True
 
     async def rollback(self, kind: str, version: str | None = None) -> str:
-        """Serve `version`, or the one first released before the serving one, and hold it there."""
+        """Serve `version`, or the latest earlier one that was not itself rolled back, and hold it there."""
         await ensure_topics(self._settings)
         releases = self.shelf.releases(kind)
         if version is None:
-            order = list(dict.fromkeys(release.version for release in releases.history))
-            if releases.serving is None or order[0] == releases.serving:
+            if len(standing := standing_versions(releases.history)) < 2:
                 raise UserError(f"There is no earlier {kind} model to go back to. See `purveyor models list`.")
-            version = order[order.index(releases.serving) - 1]
+            version = standing[-2]
         if not self.shelf.has(kind, version):
             raise UserError(f"The store has no {kind} model {version}. See `purveyor models list`.")
         content = self.shelf.model(kind, version).to_bytes()
-        await self._release(kind, version, content, f"rolled back from {releases.serving}", held=True)
+        await self._release(kind, version, content, f"{ROLLED_BACK}{releases.serving}", held=True)
         return version
 
     async def _release(self, kind: str, version: str, content: bytes, reason: str, *, held: bool) -> None:

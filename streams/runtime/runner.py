@@ -1,7 +1,7 @@
 """What every agent does with a batch, and in what order. Written once, for all jobs."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic, time
@@ -21,7 +21,8 @@ from purveyor.streams.state.offsets import StateLost
 from purveyor.streams.state.rebuild import read_lost
 
 AT_ONCE_BYTES = 500_000
-_COMMIT_EVERY = 0.5  # seconds; it bounds the repeats after a crash
+_ANSWERS_FOR_A_FAILURE = 10  # so many answers make up for one dead letter, on the way to `failure_limit`
+_HALTED_RETRY = 5  # seconds
 
 log = structlog.get_logger()
 
@@ -45,30 +46,25 @@ class Runner:
         self.publisher = Publisher(Cluster.of(self._settings))
         self._ahead = asyncio.Semaphore(3)  # one batch being answered, one ready, and one being prepared
         self._turn = asyncio.Lock()
-        self.restoring = False
+        self._failures = 0.0
+        self.excuse: str | None = None  # why it stands still, if it does
 
-    async def intake(self) -> AsyncIterator[PendingBatch]:
+    async def intake(self) -> AsyncIterator[tuple[Batch, PendingBatch]]:
         """Fetch no further ahead than the agent can use, so that memory does not grow with the backlog."""
         await asyncio.gather(self.job.start(), retry_forever("connecting to Kafka", self.publisher.connect))
         await self._ahead.acquire()
         async for batch in self.feed.batches():
-            yield self._prepare(batch)
+            yield batch, self._prepare(batch)
             await self._ahead.acquire()
 
-    async def agent(self, stream: AsyncIterable[PendingBatch]) -> None:
-        async for underway in stream:
-            batch = underway.batch
-            async with self._turn:
-                await self._settle(underway)
-            self.feed.acknowledge(batch)
-            self._ahead.release()
-            metrics.MESSAGES.labels(batch.topic.name).inc(len(batch))
-            metrics.LATENCY.labels(batch.topic.name).observe(max(0, time() - (batch.records[0].timestamp or 0) / 1000))
-
-    async def commit_regularly(self) -> None:
-        while True:
-            await asyncio.sleep(_COMMIT_EVERY)
-            await self.feed.commit()
+    async def settle(self, pending: PendingBatch) -> None:
+        """Once this returns, the batch may be acknowledged."""
+        batch = pending.batch
+        async with self._turn:
+            await self._settle(pending)
+        self._ahead.release()
+        metrics.MESSAGES.labels(batch.topic.name).inc(len(batch))
+        metrics.LATENCY.labels(batch.topic.name).observe(max(0, time() - (batch.records[0].timestamp or 0) / 1000))
 
     async def watch_state(self) -> None:
         """Notice lost state even when no message comes."""
@@ -109,28 +105,48 @@ class Runner:
         quick = quick and sum(len(record.value or b"") for record in batch.records) <= AT_ONCE_BYTES
         return PendingBatch(batch, asyncio.create_task(on_the_loop()) if quick else job.compute(job.prepare, batch))
 
-    async def _settle(self, underway: PendingBatch) -> None:
-        """Answer a batch. If that fails for good, narrow it down to the messages at fault, and bury those."""
-        batch = underway.batch
-        try:
-            work = await underway.work
-            await self._on_whole_state(batch.done, partial(self._deliver, batch, work))
-        except (Fatal, MemoryError, Refused):
-            raise
-        except Exception as error:
-            if len(batch) == 1:
-                log.error("a message could not be answered", job=self.job.name, exc_info=error)
-                await write_dead_letters(
-                    self.publisher, self._settings, batch, {0: f"{type(error).__name__}: {error}"}, "model"
-                )
-                await self._on_whole_state(batch.done, partial(self._remember, batch, JobResult()))
-                return
+    async def _settle(self, pending: PendingBatch) -> None:
+        """Answer a batch. If that fails for good, narrow it down to the messages at fault, and make dead letters."""
+        batch = pending.batch
+        if (error := await self._attempt(pending)) is None:
+            self._failures = max(0, self._failures - len(batch) / _ANSWERS_FOR_A_FAILURE)
+        elif len(batch) > 1:
             for half in batch.part(0, len(batch) // 2), batch.part(len(batch) // 2, len(batch)):
                 await self._settle(self._prepare(half))
                 half.done.update(half.ends)
+        elif self._failures >= self._settings.failure_limit:
+            await self._halt(batch, error)
+        else:
+            self._failures += 1
+            log.error("a message could not be answered", job=self.job.name, exc_info=error)
+            await write_dead_letters(self.publisher, self._settings, batch, {0: _told(error)}, "model")
+            await self._on_whole_state(batch.done, partial(self._remember, batch, JobResult()))
+
+    async def _attempt(self, pending: PendingBatch) -> Exception | None:
+        try:
+            work = await pending.work
+            await self._on_whole_state(pending.batch.done, partial(self._deliver, pending.batch, work))
+        except (Fatal, MemoryError, Refused):
+            raise
+        except Exception as error:
+            return error
+        return None
+
+    async def _halt(self, batch: Batch, error: Exception) -> None:
+        """So many failures are not the messages' fault. Try the model before; failing that, wait for a repair."""
+
+        async def is_answered() -> bool:
+            return await self._attempt(self._prepare(batch)) is None
+
+        self.excuse = f"the {self.job.name} job has halted, as it fails on message after message ({_told(error)[:200]})"
+        if not await self.job.context.serving.fall_back(self.job.name, _told(error), is_answered):
+            log.error("halted", job=self.job.name, exc_info=error)
+            while not await is_answered():
+                await asyncio.sleep(_HALTED_RETRY)
+        self.excuse, self._failures, self.feed.alive_at = None, 0, monotonic()
 
     async def _deliver(self, batch: Batch, work: Any) -> None:
-        """The order that loses nothing: outputs acknowledged, then state written. Offsets come last, in `agent`."""
+        """The order that loses nothing: outputs acknowledged, then state written. Offsets come last, in the agent."""
         await self._carry_out(batch, await self.job.answer(batch, work))
 
     async def _carry_out(self, batch: Batch, reply: JobResult) -> None:
@@ -159,9 +175,9 @@ class Runner:
                 await retry_forever(f"answering for {self.job.name}", step)
                 return
             except StateLost:
-                self.restoring = True
-                await retry_forever(f"restoring the state of {self.job.name}", partial(self._restore, done))
-                self.restoring, self.feed.alive_at = False, monotonic()
+                before, self.excuse = self.excuse, f"restoring the state of {self.job.name}"
+                await retry_forever(self.excuse, partial(self._restore, done))
+                self.excuse, self.feed.alive_at = before, monotonic()
 
     async def _restore(self, done: Positions) -> None:
         """Bring the state up to what has been answered, by this worker and by the others."""
@@ -182,3 +198,7 @@ class Runner:
             log.warning(
                 "restored lost state", job=self.job.name, offsets=missing, seconds=round(monotonic() - began, 1)
             )
+
+
+def _told(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"

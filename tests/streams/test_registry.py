@@ -76,6 +76,8 @@ def test_each_rollback_goes_one_version_further_back(settings, versions):
     for model in versions.values():
         release(settings, model)
     assert [asyncio.run(rollback()), asyncio.run(rollback())] == ["b", "a"]
+    release(settings, versions["c"])
+    assert asyncio.run(rollback()) == "a"  # not b, which was rolled back
     with pytest.raises(UserError, match="no earlier"):
         asyncio.run(rollback())
 

@@ -2,19 +2,30 @@
 
 import asyncio
 import json
+import re
 from base64 import b64decode
 from contextlib import asynccontextmanager
+from pathlib import Path
 
+import numpy as np
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from purveyor.schemas.topics import BUYERS, DEAD_LETTERS, RANKINGS
+from purveyor.models.model_file import Card, ModelFile
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.topics import ALERTS, BUYERS, DEAD_LETTERS, RANKINGS
 from purveyor.streams import app
 from purveyor.streams.kafka.cluster import ensure_topics
 from purveyor.streams.kafka.producer import as_event
 from purveyor.streams.kafka.transport import group_of
+from purveyor.streams.monitoring.heartbeat import heartbeats
+from purveyor.streams.registry.files import RegistryEntry
+from purveyor.streams.registry.releases import open_registry
+from purveyor.streams.runtime import runner
 from purveyor.streams.runtime.job import Job, JobResult
+from purveyor.streams.state.redis import connect_redis
 from tests.running import Subscriber, producer, send
+from tests.watching import alert
 
 
 class Echo(Job):
@@ -58,8 +69,8 @@ async def working(settings):
         await task
 
 
-def committed(settings):
-    client = Consumer({"bootstrap.servers": settings.kafka, "group.id": group_of(settings, Echo.name)})
+def committed(settings, job=Echo.name):
+    client = Consumer({"bootstrap.servers": settings.kafka, "group.id": group_of(settings, job)})
     try:
         return client.committed([TopicPartition(settings.topic(BUYERS.name), 0)], 30)[0].offset
     finally:
@@ -70,7 +81,7 @@ def buyers(profiles, count):
     return [{"buyer_id": str(number), "profile": profiles.get(number, "plain")} for number in range(count)]
 
 
-async def test_a_bad_message_is_buried_and_the_rest_of_its_batch_is_answered(settings):
+async def test_a_bad_message_is_a_dead_letter_and_the_rest_of_its_batch_is_answered(settings):
     profiles = {3: "raises", 4: "raises", 70: "huge", 90: "outage"}
     send(settings, BUYERS, buyers(profiles, 200), partition=0)
     answers, letters = Subscriber(settings, RANKINGS), Subscriber(settings, DEAD_LETTERS)
@@ -128,3 +139,96 @@ async def test_commits_pass_gaps_and_resume_inside_a_compressed_batch(settings):
         await asyncio.to_thread(answers.until, 2500)
     assert sorted(int(answer["id"]) for answer in answers.messages) == [*range(2000, 3000), *range(4500, 6000)]
     assert committed(settings) == 6003  # three transaction markers lie before the last record
+
+
+async def test_a_job_that_fails_on_everything_halts_and_goes_on_once_repaired(settings, monkeypatch):
+    monkeypatch.setattr(runner, "_HALTED_RETRY", 0.05)
+    settings = settings.model_copy(update={"failure_limit": 5})
+    send(settings, BUYERS, buyers(dict.fromkeys(range(40), "raises"), 50), partition=0)
+    answers, letters = Subscriber(settings, RANKINGS), Subscriber(settings, DEAD_LETTERS)
+    async with working(settings), connect_redis(settings) as redis:
+        async with asyncio.timeout(60):
+            while "halted" not in str(beats := await heartbeats(redis, settings)):
+                await asyncio.sleep(0.1)
+        assert beats[0].live and "ZeroDivisionError" in beats[0].problems[0]
+        monkeypatch.setattr(Echo, "prepare", lambda _, batch: [one.message for one in batch.messages()])
+        await asyncio.to_thread(answers.until, 45)
+    assert [letter["offset"] for letter in letters.until(5)] == list(range(5))
+
+
+async def test_a_model_that_fails_on_everything_gives_way_to_the_last_good_one(settings, monkeypatch):
+    class Modelled(Echo):
+        name = "items"
+
+        def __init__(self, context):
+            super().__init__(context)
+            self.model = context.serving.serve(self.name, lambda model: model and model.card.version)
+
+        async def start(self):
+            await self.model.ready.wait()
+
+        async def answer(self, batch, buyers):
+            assert self.model.current == "good"
+            return await super().answer(batch, buyers)
+
+    def model(version, weight=1.0):
+        return ModelFile(Card(kind="items", version=version, rows=1), {"weights": np.array([weight])})
+
+    monkeypatch.setattr(app, "JOBS", (Modelled,))
+    settings = settings.model_copy(update={"failure_limit": 3})
+    async with open_registry(settings) as registry:
+
+        async def publish(model):
+            await registry.publish(model, RegistryEntry(card=model.card, decision="released", reason="a test"))
+
+        await publish(model("good"))
+        await publish(model("rejected"))
+        await registry.rollback("items")
+        await publish(model("broken"))
+        with pytest.raises(UserError, match="not numbers"):
+            await publish(model("nan", np.nan))
+    send(settings, BUYERS, buyers({}, 200), partition=0)
+    answers = Subscriber(settings, RANKINGS)
+    async with working(settings), connect_redis(settings) as redis:
+        await asyncio.to_thread(answers.until, 197)
+        async with asyncio.timeout(60):
+            while not (beats := await heartbeats(redis, settings)) or not beats[0].warnings:
+                await asyncio.sleep(0.1)
+    assert beats[0].models == {"items": "good"} and "model broken" in beats[0].warnings[0]
+
+
+OWN_AGENT = """
+outages = [ConnectionError()]
+
+def register(app):
+    @app.agent(app.topic("buyers"))
+    async def echo(buyers):
+        async for buyer in buyers:
+            if buyer.profile == "outage" and outages:
+                raise outages.pop()
+            assert buyer.profile != "raises"
+            await app.topic("supplier-rankings").send(value={"id": buyer.buyer_id}, partition=0)
+"""
+
+
+async def test_a_users_agent_has_the_same_retries_letters_and_commits(settings, tmp_path, monkeypatch):
+    (file := tmp_path / "own.py").write_text(OWN_AGENT)
+    monkeypatch.setattr(app, "JOBS", ())
+    send(settings, BUYERS, buyers({2: "raises", 5: "outage"}, 9), partition=0)
+    answers = Subscriber(settings, RANKINGS)
+    async with working(settings.model_copy(update={"agents": [file]})):
+        await asyncio.to_thread(answers.until, 8)
+    assert [json.loads(record.value())["id"] for record in answers.records] == list("01345678")
+    assert [letter["offset"] for letter in Subscriber(settings, DEAD_LETTERS).until(1)] == [2]
+    assert committed(settings, "agent-echo") == 9
+
+
+async def test_the_agent_in_the_manual(settings, tmp_path, monkeypatch):
+    code = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/agents.md").read_text(), re.DOTALL)[1]
+    (file := tmp_path / "purchasing.py").write_text(code.replace("purchase-requests", settings.topic(RANKINGS.name)))
+    monkeypatch.setattr(app, "JOBS", ())
+    send(settings, ALERTS, [alert("a", status="resolved"), alert("b")], partition=0)
+    requests = Subscriber(settings, RANKINGS)
+    async with working(settings.model_copy(update={"agents": [file]})):
+        assert await asyncio.to_thread(requests.until, 1) == [{"id": alert("b")["id"], "sku": "b"}]
+    assert requests.records[0].key() == b"b"
