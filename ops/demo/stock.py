@@ -36,7 +36,11 @@ def generate(size: int = 30_000, seed: int = 0, end: datetime = END) -> Tables:
         for week, columns in enumerate(_simulate(count, np.random.default_rng(seed)), 1)
     ]
     columns = schema(topics.SNAPSHOTS.message)
-    return {topics.SNAPSHOTS.name: pl.concat(weeks).select(columns.names()).cast(columns)}
+    return {
+        topics.SNAPSHOTS.name: pl.concat([pl.DataFrame(schema=columns), *weeks], how="diagonal_relaxed")
+        .select(columns.names())
+        .cast(columns)
+    }
 
 
 def _simulate(count: int, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
