@@ -21,11 +21,12 @@ from purveyor.streams.state.redis import connect_redis, redis_key
 
 _REMEMBERED_RELEASES = 100
 _PATIENCE = 30  # seconds
+_MAY_BE_UNKNOWN = ("_values", "_days")  # tensors with such names hold facts, not weights, and NaN means "not known"
 
 
 def check_numbers(model: ModelFile) -> None:
     for name, tensor in model.tensors.items():
-        if tensor.dtype.kind == "f" and np.isnan(tensor).any():
+        if tensor.dtype.kind == "f" and not name.endswith(_MAY_BE_UNKNOWN) and np.isnan(tensor).any():
             raise UserError(f"The model {model.card.version} has values that are not numbers, in {name}.")
 
 
