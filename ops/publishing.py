@@ -10,6 +10,7 @@ import polars as pl
 from purveyor.schemas import limits, tables
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.files import BadRow
+from purveyor.schemas.files.parts import filled_columns
 from purveyor.schemas.files.reading import FILE, ROW
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import UNMAPPED_HEADER
@@ -26,7 +27,7 @@ def encoded(topic: Topic[Message], batch: pl.DataFrame, bad_row: Callable[[BadRo
     """The key and JSON of each row of a batch from `read_batches`, without its null fields."""
     if batch.is_empty():
         return []
-    filled = batch.select(name for name in tables.schema(topic.message) if batch[name].null_count() < len(batch))
+    filled = batch.select(name for name in filled_columns(batch) if name in tables.schema(topic.message))
     texts = filled.select(pl.struct(pl.all()).struct.json_encode()).to_series()
     # Inside a JSON string every quotation mark has a backslash before it, so these patterns match only fields.
     if any(dtype.is_nested() for dtype in filled.dtypes):

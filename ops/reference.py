@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from purveyor.schemas import contract, limits
 from purveyor.schemas.contract import Document
 from purveyor.schemas.files.sheets import RECORD_CHARACTERS, WORKBOOK_BYTES
-from purveyor.schemas.mapping import Mapping
+from purveyor.schemas.mapping import Lookup, Mapping
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import INPUTS, OUTPUTS, Topic
 
@@ -27,7 +27,8 @@ A topic's name in Kafka has the prefix `purveyor.`; the settings `prefix` and `t
 
 - Values are JSON objects. Unknown fields are ignored, and an optional field may be null or absent.
 - Ids are text; a number is read as its text. Times are ISO 8601, in UTC where they name no zone.
-- Keys are optional on inputs. In a key of two parts, a part's own `%` and `/` are percent-encoded.
+- Keys are optional, but a broker refuses a record without one on a compacted topic.
+- In a key of two parts, a part's own `%` and `/` are percent-encoded.
 - On a compacted input, a record with a key and no value deletes the entry.
 - A message that breaks a rule or a [limit](#limits) goes to `dead-letters`, with the reason."""
 _SETTINGS = """\
@@ -53,6 +54,7 @@ _LIMITS = {
     "A time": f"the years {limits.YEARS[0]} to {limits.YEARS[1] - 1}",
     "A file, unpacked": f"{limits.UNPACKED_FILE_BYTES:,} bytes",
     "A workbook, unpacked": f"{WORKBOOK_BYTES:,} bytes",
+    "A Parquet file, unpacked": f"50 MB and {limits.PARQUET_EXPANSION:,} times its size",
     "A line of CSV": f"{limits.MESSAGE_BYTES:,} characters",
     "A record of a JSON file": f"{RECORD_CHARACTERS:,} characters",
 }
@@ -134,6 +136,7 @@ def _settings_page() -> Iterator[str]:
     yield _SETTINGS
     yield from _section(Settings, "General")
     yield from _section(Mapping, "mappings.TOPIC")
+    yield from _section(Lookup, "Lookup")
     yield "A `--mapping` file has the same settings. [Files](files.md) shows them at work."
 
 

@@ -14,4 +14,5 @@ K = 1_000
 MAGNITUDE = 1e15  # of any quantity or value; whole numbers up to here are exact as floats
 YEARS = (1980, 2200)  # outside these, a time is almost always a number that was read as one
 AHEAD = timedelta(days=2)  # of a message's time past its publishing; it allows for time zones and wrong clocks
+PARQUET_EXPANSION = 2_000  # how many times its size a Parquet file may unpack to, beyond 50 MB
 UNPACKED_FILE_BYTES = 20_000_000_000

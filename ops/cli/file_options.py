@@ -36,9 +36,15 @@ def _reader(
     column: Annotated[
         list[str] | None, _repeatable("FIELD=COLUMN", "A field's column; repeat to join several.")
     ] = None,
+    compute: Annotated[list[str] | None, _repeatable("NAME=SQL", "A new column, from the row's others.")] = None,
+    extract: Annotated[list[str] | None, _repeatable("FIELD=REGEX", "The part of a field's cell to read.")] = None,
+    optional: Annotated[list[str] | None, _repeatable("COLUMN", "A column that a file may lack.")] = None,
+    lookup: Annotated[list[str] | None, _repeatable("FILE=COLUMN", "Add a second file's columns, by this one.")] = None,
+    locations: Annotated[list[str] | None, _repeatable("COLUMN", "A column that is one location's stock.")] = None,
     constant: Annotated[list[str] | None, _repeatable("FIELD=VALUE", "A field's value in every row.")] = None,
     value: Annotated[list[str] | None, _repeatable("FIELD:CELL=VALUE", "Read a cell as another; * is any.")] = None,
     multiply: Annotated[list[str] | None, _repeatable("FIELD=FACTOR", "Scale a field's numbers.")] = None,
+    sum: Annotated[list[str] | None, _repeatable("FIELD", "Add up a field over a message's rows.")] = None,
     drop: Annotated[list[str] | None, _repeatable("COLUMN=VALUE", "Leave out these rows.")] = None,
     only: Annotated[list[str] | None, _repeatable("COLUMN=VALUE", "Read these rows only.")] = None,
     repeats: Annotated[
@@ -62,6 +68,12 @@ def _reader(
         values.setdefault(field, {})[cell] = readings[-1]
     flags = {
         "columns": _pairs("column", column),
+        "computed": {name: given[-1] for name, given in _pairs("compute", compute).items()},
+        "extract": {name: given[-1] for name, given in _pairs("extract", extract).items()},
+        "optional": optional,
+        "lookup": [{"file": str(Path(file).absolute()), "on": on} for file, on in _pairs("lookup", lookup).items()],
+        "locations": locations,
+        "sum": sum,
         "constants": {name: given[-1] for name, given in _pairs("constant", constant).items()},
         "values": values,
         "multiply": {name: given[-1] for name, given in _pairs("multiply", multiply).items()},

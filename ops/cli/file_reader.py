@@ -17,6 +17,7 @@ from purveyor.ops.cli import terminal
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.files import BadRow, FileSummary, Observer, read_tables
 from purveyor.schemas.files.reading import files_by_topic
+from purveyor.schemas.files.report import ASIDES_NAMED
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.tables import Tables
@@ -97,6 +98,10 @@ class FileReader(ExitStack):
     def _file_read(self, summary: FileSummary) -> None:
         self.summaries.append(summary)
         notes = [*summary.notes]
+        if summary.asides > ASIDES_NAMED:
+            notes.append(f"totals and remarks in all: {summary.asides:,}")
+        if summary.unmatched:
+            notes.append(f"rows that have no match in the file to look up: {summary.unmatched:,}")
         if summary.dropped:
             notes.append(f"the mapping dropped {summary.dropped:,} of {summary.rows:,} rows")
         if summary.unused:

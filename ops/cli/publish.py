@@ -33,19 +33,20 @@ def publish(
     import asyncio
     import gc
 
-    from purveyor.ops import publishing
+    from purveyor.ops import file_uses, publishing
     from purveyor.ops.cli import terminal
     from purveyor.ops.servers.discovery import connected
     from purveyor.schemas import topics
     from purveyor.schemas.files.reading import read_batches
 
     gc.set_threshold(100_000)  # a batch makes tens of thousands of objects, which reference counts then free
+    usual_names = {settings.topic(one.name): one.name for one in topics.INPUTS}
+    target = topics.find(usual_names.get(topic, topic), topics.INPUTS)
     if not dry_run:
         from purveyor.streams.monitoring import logs
 
         logs.configure(settings.log_level)
         settings = connected(settings, redis=False)
-    target = topics.find(settings.topic_named(topic), topics.INPUTS)
     paths = reader.files(files, target)
     if not paths:
         raise UserError(f"{files[0]} has no file for {target.name}.")
@@ -61,6 +62,9 @@ def publish(
         reader.describe()
         for value in () if whole else sample:
             terminal.out.print(terminal.plain(value[:1500]), soft_wrap=True)
+        filled = set[str]().union(*(summary.filled for summary in reader.summaries))
+        for sentence in file_uses.uses(target, filled, history) if count else ():
+            terminal.err.print(terminal.plain(sentence), soft_wrap=True)
     verb = "Would publish" if dry_run else "Published"
     terminal.err.print(f"{verb} {count:,} message{'s' * (count != 1)} to {settings.topic(target.name)}.")
 

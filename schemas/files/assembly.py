@@ -7,6 +7,8 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
+from purveyor.schemas.files.parts import filled_columns
+
 _HOME = "@home"  # the piece in which a row's message began
 
 
@@ -22,8 +24,9 @@ class Assembly(ExitStack):
 
     def add(self, rows: pl.DataFrame) -> None:
         self._schema = rows.schema
-        filled = rows.select(column for column in rows if column.null_count() < len(rows) or rows.is_empty())
-        filled.write_ipc(self._folder / str(len(self._keys)), compression="lz4")
+        rows.select(filled_columns(rows) or rows.columns).write_ipc(
+            self._folder / str(len(self._keys)), compression="lz4"
+        )
         # A hash only sends a row to a piece, so a collision does no harm.
         self._keys.append(rows.select(self._identity).hash_rows().alias("key"))
 

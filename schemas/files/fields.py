@@ -37,6 +37,7 @@ class RowField:
     dtype: pl.DataType
     info: FieldInfo
     required: bool
+    is_id: bool
 
     @cached_property
     def rule(self) -> TypeAdapter[list[Any]]:
@@ -58,9 +59,21 @@ class RowField:
         return [None if at in reasons else next(good) for at in range(len(values))], reasons
 
 
+def _is_id(name: str) -> bool:
+    return name.endswith("_id") or name in (
+        "sku",
+        "location",
+        "same_as",
+        "invited",
+        "participants",
+        "winners",
+        "fulfilled",
+    )
+
+
 def _fields(model: type[BaseModel], prefix: str = "", optional: bool = False) -> dict[str, RowField]:
     return {
-        prefix + name: RowField(tables.schema(model)[name], info, info.is_required() and not optional)
+        prefix + name: RowField(tables.schema(model)[name], info, info.is_required() and not optional, _is_id(name))
         for name, info in model.model_fields.items()
     }
 

@@ -13,6 +13,11 @@ ROW = "@row"
 _SETS = ("invited", "participants", "winners", "fulfilled", "supplier_names")
 
 
+def filled_columns(rows: pl.DataFrame) -> list[str]:
+    """Those with a value. Most have none, and polars gives such a column no memory until it is taken out."""
+    return [name for name, nulls in rows.null_count().row(0, named=True).items() if nulls < len(rows)]
+
+
 def firm_id(name: pl.Expr) -> pl.Expr:
     """A firm's id from its name alone, so that it is the same in every file and message."""
     letters = name.str.normalize("NFKC").str.to_uppercase().str.replace_all(r"[^\p{L}\p{M}\p{N}]", "")
@@ -23,8 +28,10 @@ def completed(topic: Topic[Message], rows: pl.DataFrame, given: Sequence[str]) -
     """Each row as a whole message: an event of one bid, an order of one line, a product of one ingredient."""
     col = pl.col
     if topic in (topics.EVENTS, topics.PARTICIPATIONS, topics.SUPPLIERS):
-        name = col("name" if topic is topics.SUPPLIERS else "supplier_name")
-        rows = rows.with_columns(col("supplier_id").fill_null(firm_id(name)))
+        names = rows["name" if topic is topics.SUPPLIERS else "supplier_name"]
+        if rows["supplier_id"].has_nulls() and len(distinct := names.drop_nulls().unique()):
+            ids = names.replace_strict(distinct, pl.select(firm_id(pl.lit(distinct))).to_series(), default=None)
+            rows = rows.with_columns(col("supplier_id").fill_null(ids))
     if topic is topics.EVENTS:
         bidder = pl.when(col("supplier_id").is_not_null()).then(pl.concat_list("supplier_id"))
         named = pl.concat_list(pl.struct("supplier_id", name="supplier_name"))
@@ -57,11 +64,13 @@ def identity(topic: Topic[Message]) -> list[pl.Expr]:
     return [pl.col(topic.key)]
 
 
-def gathered(rows: pl.DataFrame, by: Sequence[pl.Expr]) -> pl.DataFrame:
+def gathered(rows: pl.DataFrame, by: Sequence[pl.Expr], summed: Sequence[str] = ()) -> pl.DataFrame:
     """A message for each group of rows, wherever they stand. Lists are joined; elsewhere the first value holds."""
 
     def merged(name: str, dtype: pl.DataType) -> pl.Expr:
         present = pl.col(name).drop_nulls()
+        if name in summed:
+            return pl.when(present.len() > 0).then(present.sum())
         if name == "description":
             return present.filter(present != "").unique(maintain_order=True).str.join("; ")
         if isinstance(dtype, pl.List) and name != "lots":
@@ -72,10 +81,11 @@ def gathered(rows: pl.DataFrame, by: Sequence[pl.Expr]) -> pl.DataFrame:
 
     if rows.is_empty():
         return rows
-    keys = rows.select(by).select(pl.struct(pl.all()).alias("@key")).to_series()
-    used = {name: dtype for name, dtype in rows.schema.items() if rows[name].null_count() < len(rows)}
+    shared = rows.select(by)
+    keys = (shared.to_series() if shared.width == 1 else shared.to_struct()).alias("@key")
+    used = rows.select(filled_columns(rows)).schema
     lists = [name for name, dtype in used.items() if isinstance(dtype, pl.List)]
-    grouped = rows.with_columns(keys).group_by("@key", maintain_order=True)
+    grouped = rows.select(*used, keys).group_by("@key", maintain_order=True)
     result = grouped.agg(merged(name, dtype) for name, dtype in used.items())
     result = result.with_columns(pl.when(pl.col(name).list.len() > 0).then(name) for name in lists)
     return result.select(

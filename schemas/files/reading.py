@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import polars as pl
@@ -11,14 +12,14 @@ from purveyor.schemas import tables
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.files import parts, stock
 from purveyor.schemas.files.assembly import Assembly
-from purveyor.schemas.files.conversion import Conversion, Converted
-from purveyor.schemas.files.fields import PARTS
-from purveyor.schemas.files.formats import sheets
-from purveyor.schemas.files.notation import Ambiguous, Notation, two_ways
+from purveyor.schemas.files.conversion.convert import Conversion
+from purveyor.schemas.files.conversion.lookups import LookupTable
+from purveyor.schemas.files.formats.opening import Files
+from purveyor.schemas.files.one_file import OneFile
 from purveyor.schemas.files.report import BadRow, FileSummary, Observer
-from purveyor.schemas.files.sheets import Sheet, folded
+from purveyor.schemas.files.sheets import folded
 from purveyor.schemas.inputs import Message
-from purveyor.schemas.mapping import Mapping
+from purveyor.schemas.mapping import Lookup, Mapping
 from purveyor.schemas.topics import INPUTS, SNAPSHOTS, Topic
 
 FILE = "@file"
@@ -76,7 +77,8 @@ def files_by_topic(
         named = {file: topic for file in files if (topic := _topic_named(file))}
         unnamed = None if topics[0] in named.values() else topics[0]
         for file in files:
-            if (topic := named.get(file, unnamed)) is None:
+            is_stock = SNAPSHOTS in topics[1:] and folded(re.split(r"[.\d]", file.name)[0]) in ("stock", "inventory")
+            if (topic := named.get(file) or unnamed or (SNAPSHOTS if is_stock else None)) is None:
                 observer.note(f"{file}: not read, as it is not named after a topic. To read it, name it in the command")
             elif topic in topics:
                 found.setdefault(topic, []).append(file)
@@ -102,12 +104,18 @@ def read_batches(
     Rows that are parts of messages wait on disk until the end, since a message's rows may stand anywhere. A snapshot
     that only retires a dropped item has no ROW.
     """
-    conversion, spellings = Conversion(topic, mapping, keep), stock.Spellings()
+    conversion, spellings = Conversion(topic, mapping, keep, file_name=""), stock.Spellings()
+    second_files = {(path.parent / lookup.file).resolve() for path in files for lookup in mapping.lookup}
+    given = Files([path for path in files if path.resolve() not in second_files] or files, conversion.wanted, mapping)
+
+    @cache
+    def lookups(folder: Path) -> list[LookupTable]:
+        return [_lookup_table(folder / lookup.file, lookup, conversion) for lookup in mapping.lookup]
+
     with Assembly(parts.identity(topic)) as assembly:
-        for at, path in enumerate(files):
+        for at, path in enumerate(given.paths):
             named = replace(conversion, file_name=_ENDINGS.sub("", path.name))
-            reader = _FileReader(path, named, observer, at, len(files))
-            for table, are_parts in reader.tables():
+            for table, are_parts in OneFile(given, at, named, lookups(path.parent), observer).tables():
                 table = table.with_columns(pl.lit(str(path)).alias(FILE))
                 spellings.add(table)
                 if are_parts:
@@ -115,16 +123,17 @@ def read_batches(
                 else:
                     yield table
         for rows in assembly.pieces():
-            yield _within_limits(parts.gathered(rows, parts.identity(topic)), conversion, observer)
+            yield _within_limits(parts.gathered(rows, parts.identity(topic), mapping.sum), conversion, observer)
     for note in spellings.notes():
         observer.note(note)
 
 
-def _holds_parts(topic: Topic[Message], converted: Converted) -> bool:
-    if topic.name not in PARTS:
-        return False
-    signs = {*PARTS[topic.name].model_fields, *(topic.outcomes if converted.sheet.typed_by_hand else ())}
-    return not signs.isdisjoint(converted.given)
+def _lookup_table(path: Path, lookup: Lookup, conversion: Conversion) -> LookupTable:
+    file = Files([path], conversion.wanted, conversion.mapping.model_copy(update={"sheet": lookup.sheet}))
+    try:
+        return LookupTable(lookup, file.sheets(path, FileSummary("")), conversion.wanted)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
 
 
 def _within_limits(messages: pl.DataFrame, conversion: Conversion, observer: Observer) -> pl.DataFrame:
@@ -135,101 +144,3 @@ def _within_limits(messages: pl.DataFrame, conversion: Conversion, observer: Obs
             BadRow(messages[FILE][at], messages[ROW][at], name, f"with the rows that join it: {reason}", "")
         )
     return messages.filter(~pl.int_range(pl.len()).is_in(list(refused))) if refused else messages
-
-
-@dataclass(frozen=True)
-class _FileReader:
-    path: Path
-    conversion: Conversion
-    observer: Observer
-    position: int
-    files: int
-
-    def tables(self) -> Iterator[tuple[pl.DataFrame, bool]]:
-        """Each with whether its rows are only parts of messages."""
-        summary, topic = FileSummary(str(self.path)), self.conversion.topic
-        try:
-            if topic is SNAPSHOTS:
-                yield from ((table, False) for table in self._snapshots(summary))
-            else:
-                yield from ((one.table, _holds_parts(topic, one)) for one in self._converted(summary))
-        except UserError as error:
-            raise error if str(error).startswith(f"{self.path}, row") else UserError(f"{self.path}: {error}") from None
-        self.observer.file_read(summary)
-
-    def _snapshots(self, summary: FileSummary) -> Iterator[pl.DataFrame]:
-        mapping, retirements = self.conversion.mapping, stock.Retirements()
-        with stock.StockRows(mapping, self._contents, summary.notes.append) as rows:
-            for converted in self._converted(summary):
-                rows.add(converted.table)
-                if mapping.drop or mapping.only:
-                    retirements.add(converted.table, converted.retired)
-            yield from rows.snapshots()
-        if (mapping.drop or mapping.only) and len(retired := retirements.snapshots()):
-            summary.notes.append(
-                f"dropped items that are marked as discontinued, to close their alerts: {len(retired):,}"
-            )
-            yield retired.with_columns(pl.lit(None, pl.Int64).alias(ROW))
-
-    def _contents(self, rows: set[int]) -> Iterator[tuple[int, str]]:
-        for sheet in self._sheets(FileSummary("")):
-            yield from ((row, sheet.content(at)) for at, row in enumerate(sheet.rows) if row in rows)
-            if len(sheet.rows) and sheet.rows[-1] >= max(rows):
-                return
-
-    def _converted(self, summary: FileSummary) -> Iterator[Converted]:
-        notation = Notation(self.conversion.mapping)
-        for sheet in self._sheets(summary):
-            if not summary.sources and sheet.names:
-                self.conversion.check_columns(sheet)
-            given_out = notation.assumed
-            converted = self.conversion.convert(sheet, notation)
-            if _ambiguities(converted):
-                converted = self._settled(sheet, notation)
-            if notation.assumed and notation.marks == {","}:
-                if given_out:
-                    raise UserError(f"later rows have decimal commas, so {two_ways(given_out)}")
-                notation.assumed, converted = None, self._settled(sheet, notation)
-            self._account(converted, summary)
-            yield converted
-
-    def _sheets(self, summary: FileSummary) -> Iterator[Sheet]:
-        def progress(done: float) -> None:
-            self.observer.progress(f"Reading {self.path.name}", (self.position + done) / self.files)
-
-        return sheets(self.path, self.conversion.wanted, self.conversion.mapping, summary, progress)
-
-    def _settled(self, sheet: Sheet, notation: Notation) -> Converted:
-        """Look through the file for a number or date that can be read only one way."""
-        known = None
-        for other in self._sheets(FileSummary("")):
-            self.conversion.convert(other, notation)
-            if known != (known := (len(notation.marks), len(notation.orders))):
-                converted = self.conversion.convert(sheet, notation)
-                if not _ambiguities(converted):
-                    return converted
-        at = min(_ambiguities(converted))
-        name, error = converted.problems[at]
-        raise UserError(str(BadRow(str(self.path), converted.sheet.rows[at], name, str(error), "")))
-
-    def _account(self, converted: Converted, summary: FileSummary) -> None:
-        sheet, mapping = converted.sheet, self.conversion.mapping
-        summary.rows += len(sheet.rows) + len(sheet.unreadable)
-        summary.dropped += converted.dropped
-        own = {folded(name): name for name in sheet.names}
-        for name in converted.given:
-            columns = mapping.columns.get(name, [own.get(folded(name), name)])
-            constant = name in mapping.constants
-            summary.sources[name] = f"always {mapping.constants[name]}" if constant else " + ".join(columns)
-        is_lot = stock.is_lot_column if self.conversion.topic is SNAPSHOTS else lambda name: False
-        unused = [name for key, name in own.items() if key not in self.conversion.wanted and not is_lot(name)]
-        summary.unused = list(dict.fromkeys(summary.unused + unused))[:100]
-        bad = [BadRow(summary.file, row, "", reason, content) for row, reason, content in sheet.unreadable]
-        for at, (name, error) in converted.problems.items():
-            bad.append(BadRow(summary.file, sheet.rows[at], name, str(error), sheet.content(at)))
-        for row in sorted(bad, key=lambda row: row.row):
-            self.observer.bad_row(row)
-
-
-def _ambiguities(converted: Converted) -> list[int]:
-    return [at for at, (_, error) in converted.problems.items() if isinstance(error, Ambiguous)]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import polars as pl
 
 from purveyor.schemas.files import parts
-from purveyor.schemas.files.conversion import Conversion
-from purveyor.schemas.files.notation import Notation
+from purveyor.schemas.files.conversion.convert import Conversion
+from purveyor.schemas.files.conversion.notation import Notation
 from purveyor.schemas.files.sheets import JsonObject, JsonRecords
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import Mapping
@@ -31,9 +31,9 @@ def map_records(
     converted = Conversion(topic, mapping).convert(sheet, Notation(mapping, learn=False))
     table, reasons = pl.concat([converted.table, converted.retired]), {}
     if table[parts.ROW].is_duplicated().any():
-        table = parts.gathered(table, [pl.col(parts.ROW)])
+        table = parts.gathered(table, [pl.col(parts.ROW)], mapping.sum)
         reasons = {table[parts.ROW][at]: problem for at, problem in parts.over_limits(topic, table).items()}
-    for row in table.select(column for column in table if column.null_count() < len(table)).iter_rows(named=True):
+    for row in table.select(parts.filled_columns(table)).iter_rows(named=True):
         at = row.pop(parts.ROW)
         results[at] = {name: value for name, value in row.items() if value is not None}
     reasons |= {converted.sheet.rows[at]: (name, str(error)) for at, (name, error) in converted.problems.items()}

@@ -5,6 +5,12 @@ from dataclasses import dataclass, field
 
 from purveyor.schemas.errors import UserError
 
+ASIDES_NAMED = 10  # totals and remarks that get a note each
+
+
+class FileError(UserError):
+    """An error whose text already names its file."""
+
 
 @dataclass(frozen=True)
 class BadRow:
@@ -26,11 +32,14 @@ class FileSummary:
     unused: list[str] = field(default_factory=list)  # columns that no field came from
     rows: int = 0
     dropped: int = 0  # by the mapping
+    asides: int = 0  # totals and remarks
+    unmatched: int = 0  # rows that a lookup found nothing for
+    filled: set[str] = field(default_factory=set)  # the fields that have a value in some row
     notes: list[str] = field(default_factory=list)
 
 
 def _refuse(row: BadRow) -> None:
-    raise UserError(str(row))
+    raise FileError(str(row))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -58,12 +58,24 @@ def series_of(values: Sequence[object], as_number: bool) -> pl.Series:
     return pl.Series(texts, dtype=pl.String)
 
 
+def typed_cells(cells: pl.Series, as_number: bool) -> pl.Series:
+    if as_number and cells.dtype.is_numeric():
+        return cells.cast(pl.Float64).fill_nan(None)
+    if cells.dtype == pl.Datetime:
+        times = cells.drop_nulls().unique()
+        return cells.replace_strict(times, times.dt.to_string("iso:strict"), default=None, return_dtype=pl.String)
+    plain = cells.dtype.is_integer() or cells.dtype in (pl.String, pl.Binary, pl.Boolean, pl.Categorical, pl.Date)
+    return cells.cast(pl.String) if plain else series_of(cells.to_list(), as_number)
+
+
 @dataclass(kw_only=True)
 class Sheet:
     rows: Sequence[int]
     point: bool = True  # whether the format's custom is to read 1.234 as a fraction
     typed_by_hand: bool = False  # cells may be padded, and an empty one is a missing one
     unreadable: list[tuple[int, str, str]] = field(default_factory=list)  # row, reason and content
+    # Columns from other rows or another file, by folded name. They are given `as_number`, and outrank the sheet's own.
+    added: dict[str, Callable[[bool], pl.Series]] = field(default_factory=dict)
 
     @property
     def names(self) -> Sequence[str]:
@@ -71,6 +83,15 @@ class Sheet:
 
     def column(self, name: str, as_number: bool = False) -> pl.Series | None:
         """The cells as text, or perhaps as floats if `as_number`. None if there is no such column."""
+        added = self.added.get(folded(name))
+        return added(as_number) if added else self._column(name, as_number)
+
+    def row_numbers(self) -> pl.Series:
+        if isinstance(self.rows, range):
+            return pl.int_range(self.rows.start, self.rows.stop, eager=True)
+        return pl.Series(self.rows, dtype=pl.Int64)
+
+    def _column(self, name: str, as_number: bool) -> pl.Series | None:
         raise NotImplementedError
 
     def content(self, index: int) -> str:
@@ -88,22 +109,23 @@ class Grid(Sheet):
     def names(self) -> Sequence[str]:
         return [name for name in self.header if name]
 
-    def column(self, name: str, as_number: bool = False) -> pl.Series | None:
-        alike = [at for at, own in enumerate(self.header) if own and folded(own) == folded(name)]
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for at, name in enumerate(self.header):
+            if name:
+                places.setdefault(folded(name), []).append(at)
+        return places
+
+    def _column(self, name: str, as_number: bool) -> pl.Series | None:
+        alike = self._places.get(folded(name), [])
         found = [self.cells[at] for at in [at for at in alike if self.header[at] == name] or alike]
         if not found:
             return None
         if any(list(other) != list(found[0]) for other in found[1:]):
             raise UserError(f"several columns are named {name!r}, and they differ. Rename all but one.")
         cells = found[0]
-        if not isinstance(cells, pl.Series):
-            return series_of(cells, as_number)
-        if as_number and cells.dtype.is_numeric():
-            return cells.cast(pl.Float64).fill_nan(None)
-        if cells.dtype == pl.Datetime:
-            return cells.dt.to_string("iso:strict")
-        plain = cells.dtype.is_integer() or cells.dtype in (pl.String, pl.Binary, pl.Boolean, pl.Categorical, pl.Date)
-        return cells.cast(pl.String) if plain else series_of(cells.to_list(), as_number)
+        return typed_cells(cells, as_number) if isinstance(cells, pl.Series) else series_of(cells, as_number)
 
     def content(self, index: int) -> str:
         row = {name: text_of(cells[index]) for name, cells in zip(self.header, self.cells, strict=True)}
@@ -139,7 +161,7 @@ class JsonRecords(Sheet):
             spellings.setdefault(folded(name), []).append(name)
         return spellings
 
-    def column(self, name: str, as_number: bool = False) -> pl.Series | None:
+    def _column(self, name: str, as_number: bool) -> pl.Series | None:
         spellings = self._spellings.get(folded(name), [])
         if len(spellings) == 1 and "." not in name:
             spelling = spellings[0]
@@ -154,12 +176,19 @@ class JsonRecords(Sheet):
 
     def spread(self, name: str) -> "JsonRecords":
         """Where the dotted name passes through a list, such as an order's lines, make a record of each element."""
-        rows, records = [], []
-        for row, record in zip(self.rows, self.records, strict=True):
+        origins, records = [], []
+        for at, record in enumerate(self.records):
             parts = _spread(record, name)
-            rows += [row] * len(parts)
+            origins += [at] * len(parts)
             records += parts
-        return JsonRecords(rows=rows, records=records, unreadable=self.unreadable)
+
+        def repeated(cells: Callable[[bool], pl.Series]) -> Callable[[bool], pl.Series]:
+            return lambda as_number: cells(as_number).gather(origins)
+
+        added = {key: repeated(cells) for key, cells in self.added.items()}
+        return JsonRecords(
+            rows=[self.rows[at] for at in origins], records=records, unreadable=self.unreadable, added=added
+        )
 
 
 def _key(record: JsonObject, name: str) -> str | None:

@@ -49,8 +49,26 @@ class StockRows(Assembly):
         """`contents` reads the given rows again, each as a JSON object."""
         super().__init__(_IDENTITY)
         self._mapping, self._contents, self._note = mapping, contents, note
+        self._refused: list[pl.DataFrame] = []
+
+    def refuse(self, bad_rows: pl.DataFrame) -> None:
+        """Without one of its lots, an item's other rows would understate its stock."""
+        if self._mapping.repeats in (None, "add"):
+            is_part = pl.col(LOT).is_not_null() | (self._mapping.repeats == "add")
+            self._refused += [own] if len(own := bad_rows.filter(is_part).select(_IDENTITY[0])) else []
 
     def snapshots(self) -> Iterator[pl.DataFrame]:
+        incomplete = 0
+        for rows in self._joined():
+            if self._refused:
+                refused, before = pl.concat(self._refused), len(rows)
+                rows = rows.join(refused, on=refused.columns, how="anti", nulls_equal=True, maintain_order="left")
+                incomplete += before - len(rows)
+            yield rows
+        if incomplete:
+            self._note(f"snapshots left out because one of their rows is bad: {incomplete:,}")
+
+    def _joined(self) -> Iterator[pl.DataFrame]:
         if self._mapping.repeats == "separate" or not self.has_groups():
             yield from (rows.drop(LOT) for rows in self._in_order())
             return
@@ -72,7 +90,11 @@ class StockRows(Assembly):
     def _keyed(self, without: list[int]) -> Iterator[pl.DataFrame]:
         left_out = pl.Series(without, dtype=pl.Int64).implode()
         for rows in self.pieces():
-            yield rows.filter(~pl.col(ROW).is_in(left_out)).with_columns(pl.struct(_IDENTITY).alias(_KEY))
+            rows = rows.filter(~pl.col(ROW).is_in(left_out)).with_columns(pl.struct(_IDENTITY).alias(_KEY))
+            # A row that names no lot and holds just what the lots hold is their subtotal.
+            in_lots = pl.col("national_inv").filter(pl.col(LOT).is_not_null()).sum().over(_KEY)
+            is_subtotal = pl.col(LOT).is_null() & (in_lots != 0) & pl.col("national_inv").is_close(in_lots)
+            yield rows.filter(~is_subtotal) if 0 < rows[LOT].null_count() < len(rows) else rows
 
     def _copies(self) -> list[int]:
         """Rows of one lot must be copies of each other. Anything else has a cause that only the user knows."""
@@ -107,7 +129,7 @@ class StockRows(Assembly):
                 groups = rows.drop_nulls(name).group_by(_KEY).agg(pl.len(), low=pl.min(name), high=pl.max(name))
                 groups = groups.filter(pl.col("len") > 1, (pl.col("low") != 0) | (pl.col("high") != 0))
                 votes[name] += 2 * int((groups["low"] != groups["high"]).sum()) - len(groups)
-        return [name for name in names if name == "national_inv" or votes[name] > 0]
+        return [name for name in names if name in ("national_inv", *self._mapping.sum) or votes[name] > 0]
 
 
 def _merged(name: str, dtype: pl.DataType, added: list[str]) -> pl.Expr:

@@ -53,6 +53,8 @@ def test_a_dry_run_needs_no_server_and_flags_outrank_the_file(tmp_path):
     )
     assert (done.exit_code, json.loads(done.stdout)) == (0, {"sku": "1", "national_inv": 5, "lead_time": 2})
     assert "dropped 1 of 2 rows" in done.stderr
+    assert "no sales or forecasts" in done.stderr
+    assert "no `lead_time`" not in done.stderr
 
 
 def test_null_fields_are_left_out_but_text_is_untouched():
@@ -72,6 +74,7 @@ def test_too_large_a_message_is_a_bad_row():
     ("arguments", "message"),
     [
         (["orderz", "-"], "no topic 'orderz'"),
+        (["backorder-alerts", "-"], "backorder-outcomes, purchase-orders."),
         (["orders", "absent.csv"], "absent.csv: No such file"),
         (["orders", "-", "--column", "sku"], "NAME=VALUE"),
         (["orders", "-", "--timezone", "Mars"], "no time zone"),

@@ -1,5 +1,5 @@
 from purveyor.schemas.files import Observer, read_tables
-from purveyor.schemas.topics import OUTCOMES, SNAPSHOTS
+from purveyor.schemas.topics import ORDERS, OUTCOMES, SNAPSHOTS
 
 STOCK, OUTCOME = "sku,national_inv\na,1\n", "sku,went_on_backorder\na,yes\n"
 
@@ -18,3 +18,9 @@ def test_of_several_files_one_that_is_named_after_another_topic_is_that_topics(t
     (outcomes := tmp_path / "outcomes.csv").write_text(OUTCOME)
     tables = read_tables([stock, outcomes], [SNAPSHOTS, OUTCOMES])
     assert {name: len(table) for name, table in tables.items()} == {SNAPSHOTS.name: 1, OUTCOMES.name: 1}
+
+
+def test_stock_beside_orders_is_snapshots(tmp_path):
+    (tmp_path / "stock.csv").write_text(STOCK)
+    (tmp_path / "orders.csv").write_text("buyer_id,item_id\nb,a")
+    assert list(read_tables([tmp_path], [ORDERS, SNAPSHOTS])) == [ORDERS.name, SNAPSHOTS.name]

@@ -2,17 +2,21 @@ import csv
 import gzip
 import io
 import json
+import subprocess
+import sys
 from datetime import UTC, date, datetime
 
 import openpyxl
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from purveyor.schemas import limits
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.files import delimited, formats
+from purveyor.schemas.files.formats import delimited, opening
 from purveyor.schemas.topics import ITEMS
 
 DAY = datetime(2026, 3, 20, tzinfo=UTC)
@@ -163,9 +167,54 @@ def test_block_size_and_splitter_make_no_difference(read, rows, stray, quoting):
     csv.writer(text := io.StringIO(), quoting=quoting).writerows([("item_id", "name"), *rows])
     content = text.getvalue() + stray
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(formats, "SHEET_CHARACTERS", 8)
+        patch.setattr(opening, "SHEET_CHARACTERS", 8)
         in_small_blocks = read(content, ITEMS)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "_PLAIN_WIDTH", 0)
         by_csv_module = read(content, ITEMS)
     assert (in_small_blocks.rows, in_small_blocks.problems) == (by_csv_module.rows, by_csv_module.problems)
+
+
+UNDER_A_CAP = """
+import resource, sys
+from pathlib import Path
+from purveyor.schemas.errors import UserError
+from purveyor.schemas.files import read_tables
+from purveyor.schemas.topics import ITEMS
+
+resource.setrlimit(resource.RLIMIT_DATA, (1_500_000_000,) * 2)
+for file in sys.argv[1:]:
+    try:
+        read_tables([Path(file)], [ITEMS])
+    except UserError as error:
+        print(error)
+print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is capped and read as on Linux")
+def test_small_parquet_files_that_unpack_to_gigabytes_are_refused_in_little_memory(tmp_path):
+    def repeated(text, times):
+        return pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int8()), times), [text])
+
+    columns = {
+        "text": repeated("x" * 99_000, 20_000),
+        "nested": pa.ListArray.from_arrays([0, 20_000], repeated("x" * 99_000, 20_000)),
+        "elements": pa.ListArray.from_arrays([0, 8_000_000], pa.nulls(8_000_000, pa.int8())),
+    }
+    for name, column in columns.items():
+        table = pa.table({"item_id": pa.repeat("a", len(column)), "name": column})
+        pq.write_table(table, tmp_path / name, compression="zstd", store_schema=False, write_statistics=False)
+        assert (tmp_path / name).stat().st_size < 2000
+    command = [sys.executable, "-c", UNDER_A_CAP, *(tmp_path / name for name in columns)]
+    *refusals, peak_kb = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert ["times its size" in refusal for refusal in refusals] == [True] * len(columns)
+    assert int(peak_kb) < 300_000
+
+
+@pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_parquet_texts_in_any_encoding(read, encoding):
+    table = pa.table({"item_id": ["a", "b"], "name": ["Ant", None], "tags": [[{"tag": "x"}], None]})
+    pq.write_table(table, stream := io.BytesIO(), use_dictionary=False, column_encoding={"item_id": encoding})
+    result = read(stream.getvalue(), ITEMS)
+    assert (result.rows, result.problems) == ([{"item_id": "a", "name": "Ant"}], [(2, "name")])

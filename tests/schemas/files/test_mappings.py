@@ -1,10 +1,9 @@
-import json
-
 import pytest
 
 from purveyor.schemas import limits
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.files import formats, read_tables
+from purveyor.schemas.files import read_tables
+from purveyor.schemas.files.formats import opening
 from purveyor.schemas.topics import EVENTS, ITEMS, ORDERS, PARTICIPATIONS, PRODUCTS, SNAPSHOTS, SUPPLIERS
 from tests.real_data import REAL_DATA, needs_real_data
 from tests.schemas.files.samples import documented, read_path
@@ -97,7 +96,7 @@ def test_lines_become_orders_and_ingredients_products(read):
 def test_a_messages_rows_may_be_far_apart(read, monkeypatch):
     content = "buyer_id,item_id\n" + "".join(f"b{n * n % 11},i{n}\n" for n in range(40))
     at_once = read(content, ORDERS).rows
-    monkeypatch.setattr(formats, "SHEET_CHARACTERS", 120)
+    monkeypatch.setattr(opening, "SHEET_CHARACTERS", 120)
     assert read(content, ORDERS).rows == at_once
     assert (len(at_once), sum(len(order["lines"]) for order in at_once)) == (6, 40)
 
@@ -115,52 +114,6 @@ def test_a_folder_of_topics_and_kept_columns(tmp_path):
     found = read_tables([tmp_path], [ORDERS, PRODUCTS, ITEMS], keep=["region"])
     assert list(found) == ["orders", "items"]
     assert (found["orders"]["lines"].list.len().to_list(), found["orders"]["region"].to_list()) == ([2], ["North"])
-
-
-TENDER = {
-    "ocid": "o-1",
-    "date": "2026-01-05T00:00:00Z",
-    "buyer": {"id": "city"},
-    "tender": {"title": "Salt", "value": {"amount": 9.5}, "tenderers": [{"id": "a"}, {"id": "?", "name": "B s.r.l."}]},
-}
-AWARD = {"ocid": "o-1", "date": "2026-02-01T00:00:00Z", "awards": [{"id": 1, "suppliers": [{"id": "a"}]}]}
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        json.dumps({"version": "1.1", "releases": [AWARD, TENDER]}),
-        json.dumps({"packages": ["url"], "records": [{"ocid": "o-1", "releases": [TENDER, AWARD]}]}),
-        json.dumps({"records": [{"ocid": "o-1", "releases": [{"url": "u"}], "compiledRelease": AWARD | TENDER}]}),
-        f"{json.dumps(TENDER)}\n{json.dumps(AWARD)}",
-    ],
-)
-def test_ocds(read, content):
-    (event,) = read(content, EVENTS, missing=["?"]).rows
-    assert event.pop("created_at").day == 5
-    assert event == {
-        "event_id": "o-1",
-        "purchaser_id": "city",
-        "description": "Salt",
-        "value": 9.5,
-        "participants": ["a", "BSRL"],
-        "winners": ["a"],
-    }
-
-
-@pytest.mark.parametrize(
-    ("system", "content"),
-    {
-        "odoo": "Internal Reference,Name,Quantity On Hand,Incoming\n007,Desk,4.0,2.0\n,Service,0.0,0.0",
-        "erpnext": "Item Code,Warehouse,Actual Qty,Ordered Qty,Reserved Qty,Reorder Level\n007,Stores,4,2,0,0",
-        "shopify": "Handle,SKU,Location,Incoming (not editable),Available (not editable),On hand (current)\n"
-        "tee,'007,Shop,2,4,5\ntee,'007,Dock,not stocked,not stocked,not stocked",
-    }.items(),
-)
-def test_the_mappings_for_stock_systems(read, system, content):
-    result = read(content, **documented(system))
-    assert [(row["sku"], row["national_inv"], row["in_transit_qty"]) for row in result.rows] == [("007", 4, 2)]
-    assert result.bad == []
 
 
 @needs_real_data

@@ -1,9 +1,12 @@
 from datetime import UTC, datetime
 
+import polars as pl
 import pytest
 
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.files import formats
+from purveyor.schemas.files.conversion.notation import Notation
+from purveyor.schemas.files.formats import opening
+from purveyor.schemas.mapping import Mapping
 
 
 def numbers(read, *cells, **mapping):
@@ -101,7 +104,7 @@ def test_an_ambiguous_date_is_settled_or_refused(read):
 
 
 def test_the_value_that_settles_may_come_much_later(read, monkeypatch):
-    monkeypatch.setattr(formats, "SHEET_CHARACTERS", 800)
+    monkeypatch.setattr(opening, "SHEET_CHARACTERS", 800)
     assert times(read, *["03/04/2026"] * 40, "04/13/2026") == ["2026-03-04 00:00"] * 40 + ["2026-04-13 00:00"]
 
 
@@ -116,6 +119,20 @@ def test_a_decimal_comma_in_a_later_column_holds_for_the_earlier_ones(read):
 
 
 def test_a_decimal_comma_after_rows_have_been_passed_on_stops_the_reading(read, monkeypatch):
-    monkeypatch.setattr(formats, "SHEET_CHARACTERS", 800)
+    monkeypatch.setattr(opening, "SHEET_CHARACTERS", 800)
     with pytest.raises(UserError, match=r"later rows have decimal commas, so '1\.250'.*--decimal"):
         read("sku,national_inv\na,1.250\n" + "a,7\n" * 400 + 'a,"2,5"\n')
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Europe/Rome"])
+def test_times_are_the_same_by_the_column_as_one_by_one(zone):
+    days = ["2026-03-29", "2026-10-25", "25/10/2026", "15-Oct-2015", "Oct 5, 2015", "2026-02-30", "03/04/2026", "1.2.3"]
+    clocks = ["2:30", "02:30:15", "23:59:59.25", "12:05 AM", "4:00pm", "24:00"]
+    texts = [
+        f"{day}{gap}{clock}{end}" for day in days for gap in "T " for clock in clocks for end in ("", "Z", " -0430")
+    ]
+    notation = Notation(Mapping(timezone=zone), learn=False)
+    quick = dict(zip(texts, notation.clock_times(pl.Series(texts)), strict=True))
+    read = {text: time for text, time in quick.items() if time}
+    assert len(read) > len(texts) / 3
+    assert read == {text: notation.time(text).astimezone(UTC) for text in read}

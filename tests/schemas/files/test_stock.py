@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.files import formats, read_batches, read_tables
+from purveyor.schemas.files import read_batches, read_tables
+from purveyor.schemas.files.formats import opening
 from purveyor.schemas.files.records import map_records
 from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.topics import ITEMS, ORDERS, PURCHASE_ORDERS, SNAPSHOTS
@@ -34,7 +35,7 @@ def test_the_order_of_rows_and_the_size_of_pieces_make_no_difference(read, monke
     expected = sorted(read(header + "".join(rows)).cells("sku", "as_of", "national_inv", "sales_1_month"))
     assert (len(expected), sum(row[2] for row in expected)) == (14, sum(range(60)))
     random.Random(0).shuffle(rows)
-    monkeypatch.setattr(formats, "SHEET_CHARACTERS", 800)
+    monkeypatch.setattr(opening, "SHEET_CHARACTERS", 800)
     assert sorted(read(header + "".join(rows)).cells("sku", "as_of", "national_inv", "sales_1_month")) == expected
 
 

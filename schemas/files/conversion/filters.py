@@ -1,13 +1,12 @@
 """The rows that a mapping's `drop` and `only` leave out, and which of those say that an item's life has ended."""
 
 import re
-from collections.abc import Callable
 
 import polars as pl
 
-from purveyor.schemas.files.cells import comparable, flags
+from purveyor.schemas.files.conversion.cells import comparable, flags
+from purveyor.schemas.files.conversion.sources import Sources
 from purveyor.schemas.files.sheets import folded
-from purveyor.schemas.mapping import Mapping
 
 _ENDED = (
     "discontinu|descontinu|descatalog|obsolet|archiv|inactiv|inaktiv|deactivat|notactive|disabled|delet|retired|"
@@ -16,15 +15,19 @@ _ENDED = (
 _ACTIVE = re.compile("^(?:is|item|product)?(?:active|enabled|aktiv|actif|activo|attivo)$")
 
 
-def filtered(mapping: Mapping, column: Callable[[str], pl.Series], rows: int) -> tuple[pl.Series, pl.Series]:
+def filtered(sources: Sources, skip_absent: bool) -> tuple[pl.Series, pl.Series]:
     """Which rows are wanted, and which of the others retire their item."""
+    mapping, rows = sources.plan.mapping, len(sources.sheet.rows)
     wanted, retiring = pl.repeat(True, rows, eager=True), pl.repeat(False, rows, eager=True)
     for rules, keeps in (mapping.drop, False), (mapping.only, True):
         for name, values in rules.items():
-            cells = comparable(column(name))
+            found = sources.column(name, raw=True)
+            if found is None and skip_absent and sources.plan.is_optional(name):
+                continue
+            cells = comparable(sources.repeated("") if found is None else found)
             left_out = cells.is_in(comparable(pl.Series(values, dtype=pl.String)).implode()) != keeps
             wanted &= ~left_out
-            if mapping.drop_retires is None:
+            if mapping.drop_retires is None and left_out.any():
                 left_out &= _says_ended(name, cells, values if keeps else [])
             if mapping.drop_retires is not False:
                 retiring |= left_out

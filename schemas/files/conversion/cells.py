@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 from pydantic_core import from_json
 
+from purveyor.schemas import limits
+from purveyor.schemas.files.conversion.notation import Notation
 from purveyor.schemas.files.fields import RowField
-from purveyor.schemas.files.notation import Notation
 from purveyor.schemas.files.sheets import STRUCTURED, Sheet
 from purveyor.schemas.tables import TIME
 
@@ -52,6 +53,16 @@ def bare(cells: pl.Series) -> pl.Series:
     return cells.str.strip_prefix(STRUCTURED) if cells.dtype == pl.String else cells
 
 
+def whole_ids(cells: pl.Series) -> pl.Series:
+    """A program that took a column of ids for numbers writes 20001 as 20001.0."""
+    return cells.str.replace(r"^([1-9]\d*|0)\.0$", "$1") if cells.str.ends_with(".0").any() else cells
+
+
+def numbers_of(cells: pl.Series, notation: Notation, sheet: Sheet) -> tuple[pl.Series, Errors]:
+    numbers, errors = notation.numbers(cells, sheet.point) if cells.dtype == pl.String else (cells, {})
+    return numbers, {text: error for text, error in errors.items() if text.strip().lower() not in _NO_VALUE}
+
+
 def comparable(cells: pl.Series) -> pl.Series:
     """As a mapping's values are matched: whatever their case and padding, and with 1.0 as 1."""
     return bare(cells).fill_null("").str.strip_chars().str.to_lowercase().str.replace(r"^(\d+)\.0+$", "$1")
@@ -74,18 +85,34 @@ class CellReader:
     def read(self, cells: pl.Series) -> tuple[pl.Series, dict[int, ValueError]]:
         """The values, and the error of each row that has one."""
         dtype = self.field.dtype
+        if dtype == TIME and cells.str.contains(":", literal=True).any():
+            times = self.notation.clock_times(cells)
+            others, errors = self._each(rest := blanked(cells, times.is_not_null()))
+            return times.fill_null(others), by_row(rest, errors)
+        if self._is_plain_text(cells):
+            return cells, {}
         if not dtype.is_numeric():
             values, errors = self._each(cells)
-            return values, _by_row(cells, errors)
-        numbers, errors = self.notation.numbers(cells, self.sheet.point) if cells.dtype == pl.String else (cells, {})
-        errors = {text: error for text, error in errors.items() if not self._is_unknown(text)}
+            return values, by_row(cells, errors)
+        numbers, errors = numbers_of(cells, self.notation, self.sheet)
         numbers = numbers if self.factor == 1 else numbers * self.factor
         distinct_numbers = numbers.drop_nulls().unique().to_list()
         _, reasons = self.field.check(distinct_numbers)
         refused = {
             distinct_numbers[at]: ValueError(f"{why}, not {distinct_numbers[at]:g}") for at, why in reasons.items()
         }
-        return numbers.cast(dtype, strict=False), _by_row(numbers, refused) | _by_row(cells, errors)
+        return numbers.cast(dtype, strict=False), by_row(numbers, refused) | by_row(cells, errors)
+
+    def _is_plain_text(self, cells: pl.Series) -> bool:
+        """A text's only rule is its length, so the shortest and the longest stand for all."""
+        if self.field.dtype != pl.String or self.name == "status" or cells.null_count() == len(cells):
+            return False
+        if cells.str.starts_with(STRUCTURED).any() or self._parser(cells):
+            return False
+        lengths = cells.str.len_bytes()
+        if (lengths > limits.ID_LENGTH).any():
+            lengths = cells.str.len_chars()
+        return not self.field.check([cells[lengths.arg_min() or 0], cells[lengths.arg_max() or 0]])[1]
 
     def _each(self, cells: pl.Series) -> tuple[pl.Series, Errors]:
         distinct = cells.drop_nulls().unique()
@@ -140,8 +167,10 @@ class CellReader:
             return self._nested
         if self.name == "status":
             return str.lower
-        is_id = self.name == "sku" or self.name.endswith("_id")
-        return _unrounded if is_id and self.sheet.typed_by_hand and distinct.str.contains(r"E\+").any() else None
+        may_be_rounded = (
+            self.field.is_id and self.sheet.typed_by_hand and distinct.str.contains("E+", literal=True).any()
+        )
+        return _unrounded if may_be_rounded else None
 
     def _nested(self, text: str) -> object:
         if self.field.dtype == pl.List(pl.String) and not text.startswith("["):
@@ -158,7 +187,7 @@ def _unrounded(text: str) -> str:
     return text
 
 
-def _by_row(cells: pl.Series, errors: Errors) -> dict[int, ValueError]:
+def by_row(cells: pl.Series, errors: Errors) -> dict[int, ValueError]:
     if not errors:
         return {}
     rows = cells.is_in(pl.Series(list(errors), dtype=cells.dtype).implode()).arg_true()

@@ -22,6 +22,7 @@ from purveyor.schemas.files.sheets import (
 JsonEntry = tuple[int, object, int]  # a row number; its value, or a ValueError of reason and content; its size
 
 _TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING} levels"
+_OF_A_RELEASE = ("ocid", "compiledRelease", "initiationType")
 _FAR_TOO_DEEP = 10_000  # ijson's time grows with the square of the depth
 
 
@@ -85,15 +86,20 @@ def document(reopen: Callable[[], IO[str]], wanted: set[str]) -> Iterator[JsonEn
 
 
 def _records_prefix(events: Iterator[tuple[str, str, Any]], wanted: set[str]) -> str:
-    own_fields = wanted - {"value"} | {"ocid"}  # OData wraps its records in `value`
+    own_fields = wanted - {"value"}  # OData wraps its records in `value`
+    found = None
     for prefix, event, value in islice(events, 100_000):
-        if event == "start_array" and prefix in ("", "releases", "records"):
-            return f"{prefix}.item".lstrip(".")
-        if event == "map_key" and not prefix and folded(value) in own_fields:
-            break
-        if event == "start_map" and prefix.endswith(".item") and not prefix.startswith("packages"):
-            return prefix
-    return ""
+        if event == "start_array" and not prefix:
+            return "item"
+        if event == "map_key" and not prefix:
+            # A lone OCDS release or record has lists of its own, and its keys may come in any order.
+            if value in _OF_A_RELEASE or (found is None and folded(value) in own_fields):
+                return ""
+        elif event == "start_array" and prefix in ("releases", "records"):
+            found = found if found in ("releases.item", "records.item") else f"{prefix}.item"
+        elif event == "start_map" and prefix.endswith(".item") and not prefix.startswith("packages"):
+            found = found or prefix
+    return found or ""
 
 
 def record_sheets(entries: Iterable[JsonEntry]) -> Iterator[JsonRecords]:

@@ -8,7 +8,7 @@ from itertools import chain
 import polars as pl
 
 from purveyor.schemas import limits
-from purveyor.schemas.files.grids import REMARK, TOP, TOTAL, Body, HeaderFit, Row
+from purveyor.schemas.files.formats.grids import REMARK, RULE, TOP, Body, HeaderFit, Row
 from purveyor.schemas.files.report import FileSummary
 from purveyor.schemas.files.sheets import Grid
 
@@ -47,8 +47,8 @@ def _plain_columns(block: list[str], body: Body, delimiter: str) -> list[pl.Seri
     lines = pl.Series(block)
     cell = f'(?:"(?:[^"\r\n]|"")*"|[^"\r\n{mark}]*)'
     is_row = lines.str.contains(f"^{cell}(?:{mark}{cell}){{{width - 1}}}(?:\r?\n)?$")
-    # A row that begins with nothing, a total or a remark needs a closer look.
-    is_odd = lines.str.contains(f'^\\s*(?:$|{mark}|\ufeff|"\\s*"|"?\\s*(?i:{TOTAL}|{REMARK}))')
+    # A row that begins with nothing, a border or a remark needs a closer look.
+    is_odd = lines.str.contains(f'^\\s*(?:$|{mark}|\ufeff|"\\s*"|"?\\s*(?i:{RULE}|{REMARK}))')
     if not is_row.all() or is_odd.any():
         return None
     schema = dict.fromkeys(map(str, range(width)), pl.String)

@@ -8,8 +8,10 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
+from purveyor.schemas import limits
 from purveyor.schemas.files.sheets import STRUCTURED
 from purveyor.schemas.mapping import Mapping
+from purveyor.schemas.tables import TIME
 
 _CURRENCY = r"\s*([A-Z]{0,2}\p{Sc}|USD|EUR|GBP|INR|CHF|CAD|AUD|JPY|CNY|Rs\.?)\s*"
 _WITH_POINT = r"^[+-]?(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?([eE][+-]?\d+)?$"
@@ -17,6 +19,12 @@ _WITH_COMMA = r"^[+-]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?([eE][+-]?\d+)?$"
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _THREE_NUMBERS = re.compile(r"(?<![\d:])(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 _CLOCK_AT_END = re.compile(r"(.+?),? (\d\d?):(\d\d)(?::(\d\d))? ?([ap]m)?", re.IGNORECASE)
+_DAY_AND_CLOCK = (
+    r"^(?<day>[0-9A-Za-z]{1,9}[-/. ][0-9A-Za-z]{1,9},?[-/. ][0-9]{1,4})"
+    r"(?:T|,? )(?<hour>[01]?[0-9]|2[0-3]):(?<minute>[0-5][0-9])"
+    r"(?::(?<second>[0-5][0-9])(?:\.(?<fraction>[0-9]{1,6}))?)?(?: ?(?<half>[apAP])[mM]$)?"
+    r"(?:(?<utc>Z)| ?(?<sign>[-+])(?<offset>0[0-9]|1[0-4]):?(?<offset_minutes>[0-5][0-9]))?$"
+)
 _EXCEL_EPOCH, _UNIX_EPOCH = datetime(1899, 12, 30), datetime(1970, 1, 1, tzinfo=UTC)  # noqa: DTZ001
 _EXCEL_1980 = 29_221
 
@@ -77,6 +85,37 @@ class Notation:
         for found in filter(None, map(_THREE_NUMBERS.search, texts) if self.learn else ()):
             if len(orders := _possible_orders(found)) == 1:
                 self.orders |= orders
+
+    def clock_times(self, texts: pl.Series) -> pl.Series:
+        """Those that are a day and a usual clock time, with each day read once. The rest are left for `time`."""
+        if self.mapping.date_format:
+            return pl.Series(dtype=TIME).clear(len(texts))
+        distinct = texts.drop_nulls().unique()
+        parts = distinct.str.extract_groups(_DAY_AND_CLOCK).struct.unnest()
+        written = parts["day"].drop_nulls().unique()
+        self.study_dates(written.filter(~written.str.contains(r"^\d{4}-")).to_list())
+        midnights = pl.Series([self._midnight(day) for day in written], dtype=pl.Datetime("us"))
+        hour, minute, second, offset = (pl.col(name).cast(pl.Int64) for name in ("hour", "minute", "second", "offset"))
+        hours = (
+            pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * pl.col("half").is_in(["p", "P"]))
+        )
+        micros = pl.col("fraction").str.pad_end(6, "0").cast(pl.Int64).fill_null(0)
+        local = pl.col("day").replace_strict(written, midnights, default=None, return_dtype=midnights.dtype)
+        local += pl.duration(hours=hours, minutes=minute, seconds=second.fill_null(0), microseconds=micros)
+        ahead = pl.duration(hours=offset.fill_null(0), minutes=pl.col("offset_minutes").cast(pl.Int64).fill_null(0))
+        in_utc = pl.when(pl.col("sign") == "-").then(local + ahead).otherwise(local - ahead).dt.replace_time_zone("UTC")
+        # Where the clocks change, `time` decides.
+        zoned = local.dt.replace_time_zone(self.mapping.timezone, ambiguous="null", non_existent="null")
+        times = pl.when(pl.coalesce("sign", "utc").is_null()).then(zoned.dt.convert_time_zone("UTC")).otherwise(in_utc)
+        return texts.replace_strict(distinct, parts.select(times).to_series(), default=None, return_dtype=TIME)
+
+    def _midnight(self, day: str) -> datetime | None:
+        try:
+            read = self._naive_or_zoned(day)
+        except (ValueError, OverflowError):
+            return None
+        # Polars knows summer time until 2099.
+        return read if limits.YEARS[0] < read.year < 2099 and not read.tzinfo and read.time() == time() else None
 
     def time(self, text: str) -> datetime:
         try:

@@ -5,17 +5,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import polars as pl
+
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.files.report import FileSummary
+from purveyor.schemas.files.formats.totals import cells_of, total_rows
+from purveyor.schemas.files.report import ASIDES_NAMED, FileSummary
 from purveyor.schemas.files.sheets import Grid, folded, text_of
 
 TOP = 50  # rows in which the header is looked for
-TOTAL = r"(?:grand |sub-?)?totals?|summe|gesamt"
 REMARK = r"\(?\d+ (?:rows?|records?)\b|(?:generated|exported|printed|created|end of|page) |(?:source|notes?):"
-_TOTAL = re.compile(rf"(?:{TOTAL})(?: \(\d+\))?:?", re.IGNORECASE)
+RULE = r"[-=+_:\u2500-\u257f]{3}"  # begins a line of a printed list's border
 _REMARK = re.compile(REMARK, re.IGNORECASE)
-_EITHER = re.compile(rf"\s*(?:$|{TOTAL}|{REMARK})", re.IGNORECASE)
-_NOTES = 10
+_BORDER = re.compile(rf"(?=.*{RULE})[-=+_:|\s\u2500-\u257f]+")
+_ODD = re.compile(rf"\s*(?:$|{REMARK}|{RULE})", re.IGNORECASE)
 
 Row = tuple[int, list[Any]]
 
@@ -47,20 +49,31 @@ class Body:
         self.header = [(text_of(name) or "").strip() for name in self.names]
         self._named = max(at for at, name in enumerate(self.header, 1) if name)
         self._summary, self._point = summary, point
+        self._last: list[str] = []
 
     def grid(self, numbers: Sequence[int], columns: Sequence[Any]) -> Grid:
+        """Without totals."""
+        totals = total_rows(columns, self._last)
+        for at, text in totals.items():
+            self._note(numbers[at], text)
+        if totals:
+            kept = [at for at in range(len(numbers)) if at not in totals]
+            numbers = [numbers[at] for at in kept]
+            columns = [own.gather(kept) if isinstance(own, pl.Series) else [own[at] for at in kept] for own in columns]
+        if len(numbers):
+            self._last = cells_of(columns, -1)
         return Grid(rows=numbers, header=self.header, cells=columns, typed_by_hand=True, point=self._point)
 
     def sifted(self, rows: Iterable[Row]) -> Grid:
-        """Without blank rows, repeats of the header, totals and remarks like "(121038 rows)"."""
+        """Without blank rows, repeats of the header, borders, totals and remarks like "(121038 rows)"."""
         width, numbers, unreadable = len(self.header), [], []
         cells: list[Any] = []
         for number, row in rows:
-            doubtful = len(row) != width or not isinstance(row[0], str) or _EITHER.match(row[0])
+            doubtful = len(row) != width or not isinstance(row[0], str) or _ODD.match(row[0])
             if row == self.names or (doubtful and self._is_aside(number, row)):
                 continue
-            # A short row may have lost any of its cells, and a long one has a delimiter inside a value.
-            if len(row) != width and (len(row) < self._named or _filled(row[width:])):
+            # Some programs end a row at its last value. A long row has a delimiter inside a value.
+            if len(row) != width and (len(row) == 1 < self._named or _filled(row[width:])):
                 reason = f"has {len(row)} cells, but the header has {self._named}"
                 unreadable.append((number, reason, text_of(row) or ""))
                 continue
@@ -74,18 +87,21 @@ class Body:
         first = next((cell for cell in row if cell is not None and str(cell).strip()), None)
         if not isinstance(first, str):
             return first is None
-        if len(row) == len(self.header) and not _EITHER.match(first):
+        if len(row) == len(self.header) and not _ODD.match(first):
             return False
-        first, *others = _filled(row)
-        aside: object
-        if others:
-            # Total is also the name of a firm, but a row of sums has no other words.
-            aside = _TOTAL.fullmatch(first) and not any(re.search(r"[^\W\d]|\d-\d", other) for other in others)
-        else:
-            aside = _REMARK.match(first) or (len(row) < self._named and re.fullmatch(r"[^;,|\t]+ [^;|\t]+", first))
-        if aside and len(self._summary.notes) < _NOTES:
-            self._summary.notes.append(f"row {number} is a total or a remark: {' '.join([first, *others])[:60]}")
-        return bool(aside)
+        filled, is_short = _filled(row), len(row) < self._named
+        if _BORDER.fullmatch("".join(filled)) or filled == _filled(self.names):
+            return True
+        is_remark = _REMARK.match(filled[0]) and (len(filled) == 1 or is_short)
+        if is_remark or (is_short and len(filled) == 1 and re.fullmatch(r"[^;,|\t]+ [^;|\t]+", filled[0])):
+            self._note(number, " ".join(filled))
+            return True
+        return False
+
+    def _note(self, number: int, text: str) -> None:
+        self._summary.asides += 1
+        if self._summary.asides <= ASIDES_NAMED:
+            self._summary.notes.append(f"row {number} is a total or a remark: {text[:60]}")
 
 
 def _filled(row: Sequence[object]) -> list[str]:

@@ -1,0 +1,1 @@
+"""Each file format as sheets of raw cells."""
