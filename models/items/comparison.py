@@ -90,7 +90,7 @@ def measure(model: str, lists: Sequence[Lists], cases: Sequence[Case]) -> Iterat
 def _baselines(training: ItemTraining, cases: Sequence[Case]) -> Iterator[ItemComparisonLine]:
     """EASE is given the penalty that is best on these very cases. Popularity breaks its ties."""
     catalogue = training.catalogue
-    ordered = incidence([history.ordered for history in training.ledger.histories().values()], catalogue.row)
+    ordered = incidence([history.ordered for history in training.log.histories().values()], catalogue.row)
     popularity = ordered.sum(0) / ordered.nnz
     known = incidence([case.history.ordered for case in cases], catalogue.row)
 

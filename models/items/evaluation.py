@@ -64,12 +64,12 @@ def recent_cases(past: Tables, recent: Tables, settings: Settings) -> list[Case]
     both = {
         each.name: pl.concat([table_of(each, past), table_of(each, recent)], how="diagonal_relaxed") for each in learned
     }
-    ledger, orders = OrderLog.of(both), both[topics.ORDERS.name]
+    log, orders = OrderLog.of(both), both[topics.ORDERS.name]
     later = orders.select("buyer_id", at=order_times(orders)).slice(len(table_of(topics.ORDERS, past)))
     starts, cases = dict(later.group_by("buyer_id").min().iter_rows()), []
-    for buyer, baskets in sorted(ledger.by_buyer().items()):
+    for buyer, baskets in sorted(log.by_buyer().items()):
         if buyer in starts and (first := sum(basket.at < starts[buyer] for basket in baskets)) < len(baskets):
-            cases.append(next(ledger.cases_of(baskets, first, settings.items.horizon_days * DAY)))
+            cases.append(next(log.cases_of(baskets, first, settings.items.horizon_days * DAY)))
     if not cases:
         raise NotEnoughData("Judging item recommendations needs recent orders that are not all returns.")
     return cases

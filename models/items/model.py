@@ -50,10 +50,10 @@ class ItemModel:
         """Of the encoder's vectors."""
         return int(self.gres["tree2vec.join_product.weight"].shape[1] - 2 * self.gres["tree2vec.nodes"].shape[1])
 
-    def embed(self, forest: TreeBatch) -> NDArray[np.float16]:
-        if forest.read.shape[1] != self.read_width:
+    def embed(self, tree_batch: TreeBatch) -> NDArray[np.float16]:
+        if tree_batch.read.shape[1] != self.read_width:
             raise UserError(f"The encoder {self.variant.encoder!r} is not the one that this model was trained with.")
-        return forest.embed(_under("tree2vec.", self.gres), self.variant)
+        return tree_batch.embed(_under("tree2vec.", self.gres), self.variant)
 
     @cached_property
     def buyer_row(self) -> dict[str, int]:

@@ -18,12 +18,12 @@ BATCH = 4096
 
 def score(model: ModelFile | None, tables: Tables, settings: Settings) -> Iterator[dict[str, Any]]:
     """What the tables say of a buyer is added to what the model knows."""
-    ledger, version = OrderLog.of(tables, written=1), model.card.version if model else None
+    log, version = OrderLog.of(tables, written=1), model.card.version if model else None
     asked_k: dict[str, int] = {}
     for topic in (topics.PRODUCTS, topics.ORDERS):
         asked_k.update(table_of(topic, tables).select("buyer_id", "k").drop_nulls().iter_rows())
-    questions = [Question(buyer, told, asked_k.get(buyer, DEFAULT_K)) for buyer, told in ledger.histories().items()]
-    ranker = ranker_of(model, ledger)
+    questions = [Question(buyer, told, asked_k.get(buyer, DEFAULT_K)) for buyer, told in log.histories().items()]
+    ranker = ranker_of(model, log)
     for start in range(0, len(questions), BATCH):
         asked = questions[start : start + BATCH]
         if isinstance(ranker, Recommender):
@@ -32,5 +32,5 @@ def score(model: ModelFile | None, tables: Tables, settings: Settings) -> Iterat
             yield lists.as_answer(topics.message_id(buyer, k, history.to_bytes()), buyer, version)
 
 
-def ranker_of(model: ModelFile | None, ledger: OrderLog) -> Recommender | Popularity:
-    return Recommender(ItemModel.from_tensors(model.tensors)) if model else Popularity(ledger.buyer_counts())
+def ranker_of(model: ModelFile | None, log: OrderLog) -> Recommender | Popularity:
+    return Recommender(ItemModel.from_tensors(model.tensors)) if model else Popularity(log.buyer_counts())

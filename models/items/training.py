@@ -54,21 +54,22 @@ class ItemTraining:
         self.variant, self.progress = variant, progress
         self._read = partial(encode, variant.encoder, level_positions=variant.level_positions)
         progress("Reading orders", 0)
-        self.ledger = ledger = OrderLog.of(tables)
-        if (orders := len(ledger.baskets)) < LEAST_ORDERS:
+        self.log = log = OrderLog.of(tables)
+        if (orders := len(log.baskets)) < LEAST_ORDERS:
             raise NotEnoughData(f"Item recommendations need {LEAST_ORDERS} orders, and there are {orders}.")
         items = table_of(topics.ITEMS, tables).select("item_id", "name", "category").iter_rows()
         self.catalogue = Catalogue.of(
             {item: (name, category) for item, name, category in items},
-            (item for basket in ledger.baskets for item in basket.items),
-            [listing.tree for menu in ledger.menus.values() for listing in menu.listings()],
+            (item for basket in log.baskets for item in basket.items),
+            [listing.tree for menu in log.menus.values() for listing in menu.listings()],
         )
         self.profiles = dict(table_of(topics.BUYERS, tables).select("buyer_id", "profile").iter_rows())
-        self.buyers = sorted({*ledger.menus, *self.profiles})
-        self.cases = ledger.cases(settings.items.horizon_days * DAY)
-        self.lessons = Examples.of(ledger, self.cases, self.catalogue, variant.recipe)
+        self.buyers = sorted({*log.menus, *self.profiles})
+        self.cases = log.cases(settings.items.horizon_days * DAY)
         self.nothing = Holdout(2**62, {})
-        self.holdout = Holdout.of(ledger.baskets, self.cases) if variant.recipe == "default" else self.nothing
+        self.holdout = Holdout.of(log.baskets, self.cases) if variant.recipe == "default" else self.nothing
+        taught = self.holdout.hidden_from(self.cases, log.baskets)
+        self.examples = Examples.of(log, taught, self.catalogue, variant.recipe)
 
     def run(self, blended: bool = True) -> ItemModel:
         with torch.random.fork_rng([]):
@@ -78,11 +79,11 @@ class ItemTraining:
             ranker = {}
             if self.variant.recipe == "default" and blended:
                 self.progress("Weighing the blend", 0.7)
-                earlier = self._with_gres(self._linear(self.holdout), fitting, self.lessons.context.products)
+                earlier = self._with_gres(self._linear(self.holdout), fitting, self.examples.context.products)
                 ranker = self._weigh(earlier)
             self._fit_latest(fitting, epochs)
         self.progress("Packing the model", 0.95)
-        histories = self.ledger.histories()
+        histories = self.log.histories()
         served = {each: None for history in histories.values() for each in products_of(history, self.variant.recipe)}
         model = self._with_gres(self._linear(self.nothing), fitting, list(served))
         packed = {buyer: history.to_bytes() for buyer, history in histories.items()}
@@ -98,23 +99,23 @@ class ItemTraining:
         return fit_ranker(earlier, self._demand(self.nothing), self.holdout.cases(self.cases))
 
     def _demand(self, without: Holdout) -> Demand:
-        baskets = [basket for basket in self.ledger.baskets if not without.holds(basket.buyer, basket.at)]
+        baskets = [basket for basket in self.log.baskets if not without.holds(basket.buyer, basket.at)]
         return Demand(baskets, self.catalogue, self.buyers)
 
     def _held(self, holdout: Holdout) -> np.typing.NDArray[np.bool_]:
-        return np.array(list(map(holdout.holds, self.lessons.buyers, self.lessons.at.tolist())))
+        return np.array(list(map(holdout.holds, self.examples.buyers, self.examples.at.tolist())))
 
     def _prepare(self) -> Fitting:
         catalogue, variant = self.catalogue, self.variant
-        products, names = self.lessons.context.products, [((0, name),) for name in catalogue.names]
+        products, names = self.examples.context.products, [((0, name),) for name in catalogue.names]
         read = self._read(names, progress=lambda step, done: self.progress(step, 0.02 + 0.08 * done)).astype(np.float32)
         reading = partial(self._read, progress=lambda step, done: self.progress(step, 0.1 + 0.27 * done))
-        forest = TreeBatch.of(products, catalogue, variant, reading)
+        tree_batch = TreeBatch.of(products, catalogue, variant, reading)
         self.progress("Walking the graph of orders", 0.37)
         earlier, profiles = self._demand(self.holdout), [self.profiles.get(buyer, "") for buyer in self.buyers]
         domain_a = node2vec.embed(catalogue, profiles, earlier.by_buyer(np.ones(len(earlier.at))))
         network = Gres(catalogue, variant, domain_a, np.pad(read, ((0, SPARE), (0, 0))))
-        return Fitting(network, self.lessons, forest, self._demand(self.nothing))
+        return Fitting(network, self.examples, tree_batch, self._demand(self.nothing))
 
     def _fit_earlier(self, fitting: Fitting) -> int:
         """Until the loss on the held-out orders stops falling. Gives the number of epochs."""
@@ -122,31 +123,31 @@ class ItemTraining:
         checked = np.flatnonzero(held)[:: held.sum() // 2048 + 1]
         for epoch in range(1, EPOCHS + 1):
             self.progress("Training GReS", 0.45 + 0.25 * max(epoch / EPOCHS, min(fitting.steps / MOST_STEPS, 1)))
-            fitting.epoch(self.lessons.chance * ~held)
+            fitting.epoch(self.examples.chance * ~held)
             losses.append(fitting.loss_on(checked) if len(checked) else -epoch)
             if fitting.steps > MOST_STEPS or (epoch > 3 and losses[-1] > losses[-3] - 0.003):
                 break
         return epoch
 
     def _fit_latest(self, fitting: Fitting, epochs: int) -> None:
-        """The held-out lessons, among earlier ones so that those are not forgotten."""
+        """The held-out examples, among earlier ones so that those are not forgotten."""
         held = self._held(self.holdout)
         for epoch in range(rounds := (epochs + 1) // 2 if held.any() else 0):
             self.progress("Learning the latest orders", 0.85 + 0.1 * epoch / rounds)
-            fitting.epoch(self.lessons.chance * np.where(held, 1, 2 * held.mean()))
+            fitting.epoch(self.examples.chance * np.where(held, 1, 2 * held.mean()))
 
     def _linear(self, without: Holdout) -> ItemModel:
-        catalogue, lessons, demand = self.catalogue, self.lessons, self._demand(without)
-        fresh, until = lessons.context.fresh, int(latest(demand.at, 365 * DAY))
-        taught = np.flatnonzero(lessons.plainest & ~self._held(without) & (np.diff(fresh.indptr) > 0))
-        terms = fresh[taught] @ catalogue.term_matrix([product.tree for product in lessons.context.products])
-        precedents = SimilarProducts.of(catalogue, unit_rows(terms), lessons.ordered[taught])
+        catalogue, examples, demand = self.catalogue, self.examples, self._demand(without)
+        fresh, until = examples.context.fresh, int(latest(demand.at, 365 * DAY))
+        taught = np.flatnonzero(examples.plainest & ~self._held(without) & (np.diff(fresh.indptr) > 0))
+        terms = fresh[taught] @ catalogue.term_matrix([product.tree for product in examples.context.products])
+        precedents = SimilarProducts.of(catalogue, unit_rows(terms), examples.ordered[taught])
         links = demand.neighbours(), demand.namesakes(catalogue)
         return ItemModel(catalogue, self.variant, self.buyers, demand.trends(until), *links, precedents)
 
     def _with_gres(self, model: ItemModel, fitting: Fitting, products: list[ListedProduct]) -> ItemModel:
         model = replace(model, gres=fitting.served.export())
-        if not self.lessons.context.products:
+        if not self.examples.context.products:
             return model
         vectors = model.embed(TreeBatch.of(products, self.catalogue, self.variant, self._read))
         return replace(model, products=dict(zip(map(digest, products), vectors, strict=True)))

@@ -34,9 +34,9 @@ def products_of(history: BuyerHistory, recipe: Recipe) -> list[ListedProduct]:
 
 @dataclass(frozen=True)
 class BuyerBatch:
-    habits: Repeats
+    repeats: Repeats
     taste: csr_array  # (buyers, width)
-    strangers: list[dict[str, int]]  # the spare column of each of a buyer's items that the catalogue lacks
+    unknown_items: list[dict[str, int]]  # the spare column of each of a buyer's items that the catalogue lacks
     menus: list[list[ListedProduct]]
     products: list[ListedProduct]  # each once
     fresh: csr_array  # (buyers, products): weights
@@ -46,25 +46,25 @@ class BuyerBatch:
     def of(cls, histories: Sequence[BuyerHistory], catalogue: Catalogue, until: int, recipe: Recipe) -> "BuyerBatch":
         """`until` is the end of the model's data. The answer is as of then, or of the buyer's last order if later."""
         menus = [products_of(history, recipe) for history in histories]
-        items, times, strangers = [], [], []
+        items, times, unknown_items = [], [], []
         for history, menu in zip(histories, menus, strict=True):
             ordered, columns = history.ordered, list(map(catalogue.row.get, history.ordered, repeat(-1)))
-            spare = _strangers(history, menu, catalogue) if menu or -1 in columns else {}
+            spare = _unknown_items(history, menu, catalogue) if menu or -1 in columns else {}
             if -1 in columns:
                 ordered = {item: at for item, at in ordered.items() if item in catalogue.row or item in spare}
                 columns = [spare[item] if item in spare else catalogue.row[item] for item in ordered]
             items.append(columns)
             times.append(list(ordered.values()))
-            strangers.append(spare)
-        habits = Repeats.of(items, times, [until] * len(histories))
-        return cls(habits, _taste(habits, catalogue, recipe), strangers, menus, *_product_weights(menus, recipe))
+            unknown_items.append(spare)
+        repeats = Repeats.of(items, times, [until] * len(histories))
+        return cls(repeats, _taste(repeats, catalogue, recipe), unknown_items, menus, *_product_weights(menus, recipe))
 
     @property
     def size(self) -> int:
         return len(self.menus)
 
 
-def _strangers(history: BuyerHistory, menu: list[ListedProduct], catalogue: Catalogue) -> dict[str, int]:
+def _unknown_items(history: BuyerHistory, menu: list[ListedProduct], catalogue: Catalogue) -> dict[str, int]:
     def unknown(products: list[ListedProduct]) -> list[str]:
         named = (item for product in products for _, item in product.tree.ingredients)
         return [item for item in named if item and item not in catalogue.row]
@@ -75,14 +75,14 @@ def _strangers(history: BuyerHistory, menu: list[ListedProduct], catalogue: Cata
     return dict(zip(needed, range(len(catalogue.ids), len(catalogue.ids) + SPARE), strict=False))
 
 
-def _taste(habits: Repeats, catalogue: Catalogue, recipe: Recipe) -> csr_array:
-    buyers = len(habits.buyer_signals)
-    kept = habits.rank < STRONGEST if recipe == "default" else np.ones(len(habits.rank), bool)
-    weights = habits.strength if recipe == "default" else habits.times
-    starts = np.searchsorted(habits.buyer[kept], np.arange(buyers + 1)).astype(np.int32)
-    entries = weights[kept].astype(np.float32), habits.item[kept].astype(np.int32), starts
+def _taste(repeats: Repeats, catalogue: Catalogue, recipe: Recipe) -> csr_array:
+    buyers = len(repeats.buyer_signals)
+    kept = repeats.rank < STRONGEST if recipe == "default" else np.ones(len(repeats.rank), bool)
+    weights = repeats.strength if recipe == "default" else repeats.times
+    starts = np.searchsorted(repeats.buyer[kept], np.arange(buyers + 1)).astype(np.int32)
+    entries = weights[kept].astype(np.float32), repeats.item[kept].astype(np.int32), starts
     taste = csr_array(entries, (buyers, catalogue.width))
-    return scale_rows(taste, 1 / np.sqrt(np.bincount(habits.buyer[kept], entries[0] ** 2, buyers) + 1))
+    return scale_rows(taste, 1 / np.sqrt(np.bincount(repeats.buyer[kept], entries[0] ** 2, buyers) + 1))
 
 
 def _product_weights(

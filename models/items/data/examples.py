@@ -24,14 +24,14 @@ class Examples:
     context: BuyerBatch
     buyers: list[str]
     at: Rows
-    ordered: csr_array  # (lessons, width)
+    ordered: csr_array  # (examples, width)
     wanted: csr_array  # with what was taken up soon after, unless a product explains the order
     chance: Floats  # of being shown in an epoch
     plainest: NDArray[np.bool_]  # its fresh products are told by name only, as each case is once
 
     @classmethod
-    def of(cls, ledger: OrderLog, cases: list[Case], catalogue: Catalogue, recipe: Recipe) -> "Examples":
-        shown = _whole_histories(ledger) if recipe == "paper" else _next_orders(ledger, cases)
+    def of(cls, log: OrderLog, cases: list[Case], catalogue: Catalogue, recipe: Recipe) -> "Examples":
+        shown = _whole_histories(log) if recipe == "paper" else _next_orders(log, cases)
         told = [case for case, _ in shown]
         return cls(
             BuyerBatch.of([case.history for case in told], catalogue, 0, recipe),
@@ -46,18 +46,18 @@ class Examples:
         )
 
 
-def _whole_histories(ledger: OrderLog) -> list[tuple[Case, float]]:
+def _whole_histories(log: OrderLog) -> list[tuple[Case, float]]:
     """The paper knows no time: all of a buyer's products and orders predict those same orders."""
-    histories = ledger.histories().items()
+    histories = log.histories().items()
     return [(Case(buyer, 0, whole, list(whole.ordered), [], ()), 1) for buyer, whole in histories if whole.ordered]
 
 
-def _next_orders(ledger: OrderLog, cases: list[Case]) -> list[tuple[Case, float]]:
-    cases = sorted([*cases, *_ingredient_lists(ledger, cases)], key=lambda case: case.at)[-CASES:]
+def _next_orders(log: OrderLog, cases: list[Case]) -> list[tuple[Case, float]]:
+    cases = sorted([*cases, *_ingredient_lists(log, cases)], key=lambda case: case.at)[-CASES:]
     per_buyer = Counter(case.buyer for case in cases)
     shown = []
     for case, tellings in zip(cases, told_in_depths(cases, DEEPER), strict=True):
-        # Frequent buyers should not drown out the rest, but each product is a lesson of its own.
+        # Frequent buyers should not drown out the rest, but each product is a example of its own.
         chance = 1 if case.fresh else min(1, 2 / per_buyer[case.buyer] ** 0.5)
         shown += [(halved(telling), chance / len(tellings)) for telling in tellings]
     return shown
@@ -86,15 +86,16 @@ def halved(case: Case) -> Case:
     return replace(case, history=BuyerHistory(dict.fromkeys(known, (case.at,))), ordered=rest, adopted=adopted)
 
 
-def _ingredient_lists(ledger: OrderLog, cases: list[Case]) -> list[Case]:
+def _ingredient_lists(log: OrderLog, cases: list[Case]) -> list[Case]:
     """A product that names its items shows what such a product needs, unless an order already shows just that."""
-    followed = {(case.buyer, product): case.ordered for case in cases for product in case.fresh}
+    followed = {(case.buyer, product): case for case in cases for product in case.fresh}
     lists = []
-    for buyer, menu in ledger.menus.items():
+    for buyer, menu in log.menus.items():
         for product, listing in menu.products.items():
             items = sorted({item for _, item in listing.tree.ingredients if item})
-            if items and items != followed.get((buyer, product)):
-                lists.append(
-                    Case(buyer, listing.listed_at, BuyerHistory({}, {product: listing}), items, items, (product,))
-                )
+            order = followed.get((buyer, product))
+            if items and not (order and items == order.ordered):
+                # The list tells of the order that follows it, so the two are held out together.
+                at = order.at if order else listing.listed_at
+                lists.append(Case(buyer, at, BuyerHistory({}, {product: listing}), items, items, (product,)))
     return lists

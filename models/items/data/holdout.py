@@ -1,8 +1,8 @@
 """The orders that the blend is weighed on, and that its signals must not have seen by then."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from purveyor.models.items.data.examples import halved, told_in_depths
 from purveyor.models.items.data.order_log import Basket, Case
@@ -31,6 +31,19 @@ class Holdout:
 
     def holds(self, buyer: str, at: int) -> bool:
         return at > self.earlier_for.get(buyer, self.until)
+
+    def hidden_from(self, cases: Sequence[Case], baskets: Sequence[Basket]) -> list[Case]:
+        """The cases, with no earlier one's `adopted` reaching into the held-out orders."""
+        earlier = defaultdict[str, set[str]](set)
+        for basket in baskets:
+            if not self.holds(basket.buyer, basket.at):
+                earlier[basket.buyer].update(basket.items)
+        return [
+            case
+            if self.holds(case.buyer, case.at) or earlier[case.buyer].issuperset(case.adopted)
+            else replace(case, adopted=sorted(earlier[case.buyer].intersection(case.adopted)))
+            for case in cases
+        ]
 
     def cases(self, cases: Sequence[Case]) -> list[Case]:
         """The held-out ones among `cases`, in the ways that buyers might have told them."""

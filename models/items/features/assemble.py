@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from purveyor.models.items.data.buyer_batch import BuyerBatch
 from purveyor.models.items.data.catalogue import Floats, Rows, dense_product, incidence, unit_rows
-from purveyor.models.items.features.repeats import BUYER_SIGNALS, HABIT_SIGNALS
+from purveyor.models.items.features.repeats import BUYER_SIGNALS, REPEAT_SIGNALS
 from purveyor.models.items.features.trends import TRENDS
 from purveyor.models.items.gres.attention import tower
 from purveyor.models.items.model import ItemModel
@@ -20,16 +20,16 @@ PRODUCT_SIGNALS = (
     *("has_fresh", "has_categories", "has_items", "fresh_item", "fresh_category", "standing_item", "standing_category"),
     *("name_match", "ridge", "alike", "likeness", "chance", "gres_in_category", "chance_in_category"),
 )
-SIGNALS = (*ORDER_SIGNALS, *TRENDS, *HABIT_SIGNALS, *BUYER_SIGNALS, *PRODUCT_SIGNALS)
+SIGNALS = (*ORDER_SIGNALS, *TRENDS, *REPEAT_SIGNALS, *BUYER_SIGNALS, *PRODUCT_SIGNALS)
 
 
 class ItemFeatures:
     def __init__(self, model: ItemModel, context: BuyerBatch, buyers: Sequence[str], vectors: Floats | None) -> None:
         """`vectors` are Tree2vec's for `context.products`, if the model has them."""
         self.model, self.context, self.rows = model, context, np.arange(context.size)[:, None]
-        habits, catalogue = context.habits, model.catalogue
-        self.entry = np.full(context.taste.shape, -1, np.int32)  # in `habits`
-        self.entry[habits.buyer, habits.item] = np.arange(len(habits.item))
+        repeats, catalogue = context.repeats, model.catalogue
+        self.entry = np.full(context.taste.shape, -1, np.int32)  # in `repeats`
+        self.entry[repeats.buyer, repeats.item] = np.arange(len(repeats.item))
         self.lift = self._gres(buyers, vectors) if model.gres else np.zeros(context.taste.shape, np.float32)
         self.ease = dense_product(context.taste, model.neighbours)
         self.namesakes = dense_product(context.taste, model.namesakes)
@@ -57,14 +57,14 @@ class ItemFeatures:
 
     def _ingredients(self, fresh: bool) -> NDArray[np.bool_]:
         named, row = np.zeros(self.entry.shape, bool), self.model.catalogue.row
-        for marks, menu, spare in zip(named, self.context.menus, self.context.strangers, strict=True):
+        for marks, menu, spare in zip(named, self.context.menus, self.context.unknown_items, strict=True):
             items = {item for product in menu if product.fresh == fresh for _, item in product.tree.ingredients}
             marks[[column for item in items if (column := row.get(item, spare.get(item))) is not None]] = True
         return named
 
     def candidates(self, count: int, removed: NDArray[np.bool_], blended: bool) -> tuple[Rows, NDArray[np.bool_]]:
         """(buyers, 2 * count) columns, items never ordered and then the buyer's own, and which places are filled."""
-        habits, known = self.context.habits, len(self.model.catalogue.ids)
+        repeats, known = self.context.repeats, len(self.model.catalogue.ids)
         score = self.lift + self.model.popularity
         if blended:
             score += 8 * self.ease + 0.7 * self.peers + 2 * self.namesakes
@@ -73,32 +73,32 @@ class ItemFeatures:
             score += 3 * (self.ridge + self.alike + self.name_match + needed) + np.float32(20) * self.fresh_item
             score += np.float32(3) * self.standing_item
         score[:, known:] = NEVER
-        for spare, row in zip(self.context.strangers, score, strict=True):
+        for spare, row in zip(self.context.unknown_items, score, strict=True):
             if spare:
                 row[list(spare.values())] = row.max() if blended else 0
         score[removed] = NEVER
 
-        own_score = score[habits.buyer, habits.item]
+        own_score = score[repeats.buyer, repeats.item]
         keep = np.flatnonzero(own_score > NEVER)
         if not blended or self.context.fresh.nnz:
-            by_habit = blended & (np.diff(self.context.fresh.indptr) == 0)
-            keep = keep[np.lexsort((np.where(by_habit[habits.buyer], 0, -own_score)[keep], habits.buyer[keep]))]
-        buyer = habits.buyer[keep]
+            by_repeats = blended & (np.diff(self.context.fresh.indptr) == 0)
+            keep = keep[np.lexsort((np.where(by_repeats[repeats.buyer], 0, -own_score)[keep], repeats.buyer[keep]))]
+        buyer = repeats.buyer[keep]
         place = np.arange(len(keep)) - np.searchsorted(buyer, np.arange(len(score)))[buyer]
         own = np.full((len(score), count), -1)
-        own[buyer[place < count], place[place < count]] = habits.item[keep[place < count]]
+        own[buyer[place < count], place[place < count]] = repeats.item[keep[place < count]]
 
-        score[habits.buyer, habits.item] = NEVER
+        score[repeats.buyer, repeats.item] = NEVER
         new = np.argpartition(score, -count, axis=1)[:, -count:] if count < score.shape[1] else np.argsort(score)
         return np.hstack([new, own]), np.hstack([score[self.rows, new] > NEVER, own >= 0])
 
     def at(self, columns: Rows, filled: NDArray[np.bool_]) -> Floats:
         """(SIGNALS, buyers, candidates)"""
-        model, habits, cells = self.model, self.context.habits, self.rows * self.entry.shape[1] + columns
+        model, repeats, cells = self.model, self.context.repeats, self.rows * self.entry.shape[1] + columns
         category_of, categories = model.catalogue.category_of, len(model.catalogue.categories)
         groups = self.rows * categories + category_of[columns]
         taste = np.bincount(
-            habits.buyer * categories + category_of[habits.item], habits.strength, len(columns) * categories
+            repeats.buyer * categories + category_of[repeats.item], repeats.strength, len(columns) * categories
         )
         lift = self.lift.take(cells)
         gres = np.where(filled, lift + model.popularity[columns], NEVER)
@@ -113,8 +113,8 @@ class ItemFeatures:
             np.arcsinh(20 * self.namesakes.take(cells)),
             np.log1p(taste.take(groups).astype(np.float32)),
             *model.trends.items.T[:, columns],
-            *np.vstack([habits.signals, np.zeros(len(HABIT_SIGNALS), np.float32)]).T[:, self.entry.take(cells)],
-            *habits.buyer_signals.T[:, :, None],
+            *np.vstack([repeats.signals, np.zeros(len(REPEAT_SIGNALS), np.float32)]).T[:, self.entry.take(cells)],
+            *repeats.buyer_signals.T[:, :, None],
         ]
         if self.context.products:
             ridge, has_fresh = self.ridge.take(cells), np.diff(self.context.fresh.indptr)[:, None] > 0
@@ -139,7 +139,7 @@ class ItemFeatures:
         stacked = np.zeros((len(SIGNALS), *columns.shape), np.float32)
         for layer, signal in zip(stacked, signals, strict=False):
             layer[:] = signal
-        if any(self.context.strangers):
+        if any(self.context.unknown_items):
             _impute(
                 stacked[: len(ORDER_SIGNALS) + len(TRENDS)],
                 filled,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from purveyor.models.items.data.buyer_history import DAY
 from purveyor.models.items.data.catalogue import Floats, Rows
 
-HABIT_SIGNALS = ("ordered", "times", "strength", "in_last", "orders_ago", "days_ago", "loyalty", "interval", "due")
+REPEAT_SIGNALS = ("ordered", "times", "strength", "in_last", "orders_ago", "days_ago", "loyalty", "interval", "due")
 BUYER_SIGNALS = ("has_orders", "orders", "variety", "idle_days", "reorders")
 
 
@@ -24,7 +24,7 @@ class Repeats:
     strength: Floats  # orders, each counting less the more orders and days have passed since
     times: NDArray[np.int64]
     orders_ago: NDArray[np.int64]
-    signals: Floats  # (entries, HABIT_SIGNALS)
+    signals: Floats  # (entries, REPEAT_SIGNALS)
     buyer_signals: Floats  # (buyers, BUYER_SIGNALS)
 
     @classmethod

@@ -79,17 +79,17 @@ class Gres(nn.Module):
 class Fitting:
     """A network in training, with the running average of its weights, which is what gets served."""
 
-    def __init__(self, network: Gres, lessons: Examples, forest: TreeBatch, demand: Demand) -> None:
+    def __init__(self, network: Gres, examples: Examples, tree_batch: TreeBatch, demand: Demand) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.network, self.lessons, self.forest = network.to(self.device), lessons, forest
+        self.network, self.examples, self.tree_batch = network.to(self.device), examples, tree_batch
         self.average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(0.95))
         self.random, self.steps = np.random.default_rng(0), 0
-        self.own = np.array([demand.buyer_row[buyer] for buyer in lessons.buyers])
-        starts = np.quantile(lessons.at, np.arange(PERIODS) / PERIODS, method="lower")
-        self.period = np.searchsorted(starts, lessons.at, side="right") - 1
+        self.own = np.array([demand.buyer_row[buyer] for buyer in examples.buyers])
+        starts = np.quantile(examples.at, np.arange(PERIODS) / PERIODS, method="lower")
+        self.period = np.searchsorted(starts, examples.at, side="right") - 1
         self.trends = self._tensor(np.stack([demand.item_trends(start - 1) for start in starts]))
         self.paper = network.variant.recipe == "paper"
-        # A buyer's past is enough to tell the lessons apart, so what reads it learns slowly, or it would memorise them.
+        # A buyer's past can tell the examples apart, so what reads it learns slowly, or it would memorise them.
         slow = [network.ordered, network.layers["standing"], *network.own.parameters()]
         rest = [each for each in network.parameters() if all(each is not other for other in slow)]
         groups: list[dict[str, Any]] = [{"params": slow, "lr": 0.0015}, {"params": rest}]
@@ -106,10 +106,10 @@ class Fitting:
         return self.average.module
 
     def epoch(self, chance: Floats) -> None:
-        """Show each lesson with the given chance."""
+        """Show each example with the given chance."""
         self.network.train()
         shown = self.random.permutation(np.flatnonzero(self.random.random(len(chance)) < chance))
-        # Few lessons get smaller batches, and so enough steps.
+        # Few examples get smaller batches, and so enough steps.
         for batch in np.array_split(shown, max(len(shown) // BATCH, min(len(shown) // 8, 12), 1)) if len(shown) else ():
             self.optimizer.zero_grad()
             self._loss(self.network, batch, self.random).backward()
@@ -123,7 +123,7 @@ class Fitting:
         return float(np.mean([self._loss(self.served.eval(), batch, random).item() for batch in batches]))
 
     def _loss(self, network: Gres, batch: Rows, random: np.random.Generator) -> Tensor:
-        context, wanted = self.lessons.context, self.lessons.wanted[batch]
+        context, wanted = self.examples.context, self.examples.wanted[batch]
         items = np.arange(wanted.shape[1])
         if len(items) > 2 * SOFTMAX_ITEMS:
             items = np.union1d(wanted.indices, random.choice(items, SOFTMAX_ITEMS))
@@ -131,18 +131,18 @@ class Fitting:
         taste, rows = context.taste[batch], self._tensor(items)
         products = self._products(network, context.fresh[batch], context.standing[batch], random)
         logits = network.buyers(taste, self._tensor(self.own[batch]), *products) @ network.items(rows).T
-        lesson, item = map(self._tensor, wanted.nonzero())
+        example, item = map(self._tensor, wanted.nonzero())
         if self.paper:
-            others = logits[lesson[:, None], self._tensor(random.integers(len(items), size=(len(item), NEGATIVES)))]
-            return (nn.functional.softplus(-logits[lesson, item]) + nn.functional.softplus(others).sum(1)).mean()
+            others = logits[example[:, None], self._tensor(random.integers(len(items), size=(len(item), NEGATIVES)))]
+            return (nn.functional.softplus(-logits[example, item]) + nn.functional.softplus(others).sum(1)).mean()
 
         # Popularity at the time and the buyer's repeats are given, so that the vectors learn what those do not explain.
         logits += (self.trends[:, rows] @ network.popularity).index_select(0, self._tensor(self.period[batch]))
-        habits = taste[:, items].tocoo()
-        repeats = network.repeat[0] + 4 * network.repeat[1] * self._tensor(habits.data)
-        logits.index_put_((self._tensor(habits.row).long(), self._tensor(habits.col).long()), repeats, accumulate=True)
-        weights = self._tensor(np.diff(wanted.indptr).astype(np.float32))[lesson] ** -0.5
-        return -(logits.log_softmax(1)[lesson, item] * weights).sum() / weights.sum()
+        own = taste[:, items].tocoo()
+        repeats = network.repeat[0] + 4 * network.repeat[1] * self._tensor(own.data)
+        logits.index_put_((self._tensor(own.row).long(), self._tensor(own.col).long()), repeats, accumulate=True)
+        weights = self._tensor(np.diff(wanted.indptr).astype(np.float32))[example] ** -0.5
+        return -(logits.log_softmax(1)[example, item] * weights).sum() / weights.sum()
 
     def _products(
         self, network: Gres, fresh: csr_array, standing: csr_array, random: np.random.Generator
@@ -154,7 +154,7 @@ class Fitting:
         chosen = np.union1d(fresh.indices, standing.indices)
         if not len(chosen):
             return (torch.zeros(fresh.shape[0], WIDTH, device=self.device),) * 2
-        vectors = network.tree2vec.products(self.forest, chosen)
+        vectors = network.tree2vec.products(self.tree_batch, chosen)
         return pooled(fresh[:, chosen], vectors), pooled(standing[:, chosen], vectors)
 
     def _tensor(self, array: Floats | Rows) -> Tensor:

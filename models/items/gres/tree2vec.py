@@ -37,11 +37,11 @@ class Tree2vec(nn.Module):
         self.join_item = nn.Linear(2 * GCN_WIDTH + read_width, width)
         self.dropout = nn.Dropout(0.2)
 
-    def products(self, forest: TreeBatch, chosen: Rows) -> Tensor:
-        """(chosen, width). `Forest.embed` does the same for serving."""
-        given = *forest.graph(chosen, self.variant.directed), forest.read[chosen].astype(np.float32)
+    def products(self, tree_batch: TreeBatch, chosen: Rows) -> Tensor:
+        """(chosen, width). `TreeBatch.embed` does the same for serving."""
+        given = *tree_batch.graph(chosen, self.variant.directed), tree_batch.read[chosen].astype(np.float32)
         nodes, edges, weights, read = (torch.as_tensor(array, device=self.nodes.device) for array in given)
-        named = pooled(forest.terms[chosen], self.terms)
+        named = pooled(tree_batch.terms[chosen], self.terms)
         spatial = self._convolve(torch.cat([named, self.nodes.index_select(0, nodes)]), edges, weights)
         return self._join(self.join_product, named, spatial[: len(chosen)], read)
 

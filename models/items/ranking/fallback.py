@@ -46,8 +46,8 @@ class Popularity:
             item for item in self.best_first() if item not in ordered and item not in needed and item not in removed
         )
         new = list(islice(chain(needed.items(), ((item, POPULAR) for item in others)), k))
-        habits = ((-len(times), -times[0], item) for item, times in ordered.items() if item not in removed)
-        repeats = [(item, times_ordered(-count)) for count, _, item in nsmallest(k, habits)]
+        repeats = ((-len(times), -times[0], item) for item, times in ordered.items() if item not in removed)
+        repeats = [(item, times_ordered(-count)) for count, _, item in nsmallest(k, repeats)]
         return Lists(_entries(new), _entries([*repeats, *new][:k]))
 
 

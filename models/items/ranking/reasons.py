@@ -61,7 +61,7 @@ def explain(
         for start, length in zip((rows[:, 0] * columns.shape[1]).tolist(), lengths.tolist(), strict=True)
     ]
 
-    for row, (menu, spare) in enumerate(zip(signals.context.menus, signals.context.strangers, strict=True)):
+    for row, (menu, spare) in enumerate(zip(signals.context.menus, signals.context.unknown_items, strict=True)):
         for place, entry in enumerate(lists[row] if menu or spare else ()):
             column = columns[row, place]
             entry["item_id"] = entry["item_id"] or list(spare)[column - len(catalogue.ids)]

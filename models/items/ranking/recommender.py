@@ -46,7 +46,7 @@ class Recommender:
                 asked = [questions[place] for place in chunk]
                 signals = self.signals([each.buyer for each in asked], [each.history for each in asked])
                 barred = np.tile(gone, (len(chunk), 1))
-                for row, spare in zip(barred, signals.context.strangers, strict=True):
+                for row, spare in zip(barred, signals.context.unknown_items, strict=True):
                     if spare:
                         row[[column for item, column in spare.items() if item in removed]] = True
                 answers.update(zip(chunk, self._rank(signals, asked, count, barred), strict=True))
@@ -79,8 +79,8 @@ class Recommender:
         return np.array([found[key] for key in keyed], np.float32)
 
     def _embed(self, products: list[ListedProduct], read: Read) -> dict[bytes, NDArray[np.float16]]:
-        forest = TreeBatch.of(products, self.model.catalogue, self.model.variant, read)
-        return dict(zip(map(digest, products), self.model.embed(forest), strict=True))
+        tree_batch = TreeBatch.of(products, self.model.catalogue, self.model.variant, read)
+        return dict(zip(map(digest, products), self.model.embed(tree_batch), strict=True))
 
     def _rank(self, signals: ItemFeatures, asked: list[Question], count: int, barred: NDArray[np.bool_]) -> list[Lists]:
         columns, filled = signals.candidates(count, barred, blended=bool(self.model.ranker))

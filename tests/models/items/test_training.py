@@ -6,6 +6,7 @@ from purveyor.models.items import scoring, training
 from purveyor.models.items.features import ease
 from purveyor.models.items.gres import network, node2vec
 from purveyor.models.items.model import ItemModel
+from purveyor.models.items.variant import Variant
 from purveyor.models.kinds import NotEnoughData
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
@@ -64,3 +65,19 @@ def test_one_mistyped_year_does_not_end_every_trend():
     messages[ORDERS].append(order("italian-0", "tomato", at=LATER.replace(year=2062)))
     model = ItemModel.from_tensors(training.train(planted.as_tables(messages), planted.settings()).tensors)
     assert model.trends.until == ItemModel.from_tensors(planted.model().tensors).trends.until
+
+
+def test_gres_is_taught_nothing_of_the_orders_that_the_blend_is_weighed_on():
+    settings = planted.settings()
+    run = training.ItemTraining(planted.tables(), settings, Variant(settings.items.encoder))
+    ordered = {False: set(), True: set()}
+    for basket in run.log.baskets:
+        ordered[run.holdout.holds(basket.buyer, basket.at)].update((basket.buyer, item) for item in basket.items)
+    examples, held_out = run.examples, ordered[True] - ordered[False]
+    taught = {
+        (examples.buyers[row], run.catalogue.ids[column])
+        for row, column in zip(*examples.wanted.nonzero(), strict=True)
+        if not run.holdout.holds(examples.buyers[row], examples.at[row])
+    }
+    assert len(held_out) > 100
+    assert taught == ordered[False]
