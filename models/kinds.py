@@ -69,6 +69,11 @@ class ModelKind:
     learns_from: tuple[topics.Topic[Message], ...]  # the first is the one that it cannot do without
     answers_on: topics.Topic[Answer]
     figure: str  # what `judge` measures; higher is better
+    also_scores_from: tuple[topics.Topic[Message], ...] = ()
+
+    @property
+    def scores_from(self) -> tuple[topics.Topic[Message], ...]:
+        return self.learns_from + self.also_scores_from
 
     @property
     def training(self) -> Training:
@@ -88,7 +93,11 @@ KINDS: dict[str, ModelKind] = {
     for kind in (
         ModelKind("suppliers", (topics.EVENTS, topics.PARTICIPATIONS, topics.SUPPLIERS), topics.RANKINGS, "ndcg10"),
         ModelKind(
-            "items", (topics.ORDERS, topics.PRODUCTS, topics.ITEMS, topics.BUYERS), topics.RECOMMENDATIONS, "ndcg10"
+            "items",
+            (topics.ORDERS, topics.PRODUCTS, topics.ITEMS, topics.BUYERS),
+            topics.RECOMMENDATIONS,
+            "ndcg10",
+            (topics.SNAPSHOTS,),
         ),
         ModelKind("backorder", (topics.SNAPSHOTS, topics.OUTCOMES), topics.ALERTS, "pr_auc"),
     )

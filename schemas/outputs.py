@@ -46,7 +46,12 @@ class SupplierRanking(Answer):
 
 class RecommendedItem(Output):
     item_id: str
+    name: str | None = None
     score: float
+    quantity: float | None = None
+    """What this buyer usually orders of it, or else what other buyers do; null if unknown."""
+    available: float | None = None
+    """Units in stock and not reserved, over all locations; null if its stock is unknown."""
     reasons: list[str]
 
 

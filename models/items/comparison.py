@@ -9,6 +9,7 @@ import numpy as np
 from purveyor.models import ranking_metrics
 from purveyor.models.items import evaluation
 from purveyor.models.items.data.catalogue import incidence
+from purveyor.models.items.data.order_lines import order_count
 from purveyor.models.items.data.order_log import Case
 from purveyor.models.items.data.product_tree import Depth
 from purveyor.models.items.data.questions import Lists, Question
@@ -71,7 +72,7 @@ def compare(
 
 
 def measure(model: str, lists: Sequence[Lists], cases: Sequence[Case]) -> Iterator[ItemComparisonLine]:
-    orders = np.array([len({at for times in case.history.ordered.values() for at in times}) for case in cases])
+    orders = np.array([order_count(b"".join(case.history.ordered.values())) for case in cases])
     groups = {"all": orders >= 0, "sparse": (orders > 0) & (orders <= SPARSE), "cold": orders == 0}
     for name, (found, wanted) in evaluation.outcomes(lists, cases, max(KS)).items():
         for group, members in groups.items():
@@ -90,7 +91,7 @@ def measure(model: str, lists: Sequence[Lists], cases: Sequence[Case]) -> Iterat
 def _baselines(training: ItemTraining, cases: Sequence[Case]) -> Iterator[ItemComparisonLine]:
     """EASE is given the penalty that is best on these very cases. Popularity breaks its ties."""
     catalogue = training.catalogue
-    ordered = incidence([history.ordered for history in training.log.histories().values()], catalogue.row)
+    ordered = incidence([history.purchases() for history in training.log.histories.values()], catalogue.row)
     popularity = ordered.sum(0) / ordered.nnz
     known = incidence([case.history.ordered for case in cases], catalogue.row)
 

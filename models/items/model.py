@@ -21,7 +21,7 @@ from purveyor.models.items.variant import Variant
 from purveyor.models.model_file import pack, unpack
 from purveyor.schemas.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 COMPANIONS = 4
 _LINKS, _PEERS = ("neighbours", "namesakes"), ("peer_tastes", "peer_adoptions")
 _PRECEDENTS = "term_items", "described", "ordered"
@@ -37,6 +37,7 @@ class ItemModel:
     neighbours: csr_array  # (width, width): EASE
     namesakes: csr_array  # (width, width)
     precedents: SimilarProducts
+    quantities: NDArray[np.float64]  # (width,): what buyers usually order of each item; 0 if unknown
     gres: Mapping[str, Floats] = field(default_factory=dict)  # empty in the blend without it
     ranker: Mapping[str, Floats] = field(default_factory=dict)  # empty where GReS is unblended
     products: Mapping[bytes, NDArray[np.float16]] = field(default_factory=dict)  # Tree2vec's vectors, by `digest`
@@ -81,6 +82,7 @@ class ItemModel:
         tensors: dict[str, NDArray[Any]] = {
             "about": pack({**about, "until": self.trends.until}),
             "trends": self.trends.items,
+            "quantities": self.quantities,
             "usual": self.precedents.usual,
             "histories": np.frombuffer(msgspec.msgpack.encode(self.histories), np.uint8),
             "product_digests": np.frombuffer(b"".join(self.products), np.uint8).reshape(-1, 16),
@@ -98,6 +100,8 @@ class ItemModel:
         about = unpack(tensors["about"])
         if about["format"] > FORMAT:
             raise UserError("This items model was trained by a later Purveyor. Upgrade it, or train the model again.")
+        if about["format"] == 1:
+            tensors = _from_format_1(tensors)
 
         def matrices(names: tuple[str, ...]) -> dict[str, csr_array]:
             stored = {name: [tensors[f"{name}.{part}"] for part in _SPARSE_PARTS] for name in names}
@@ -110,11 +114,21 @@ class ItemModel:
             Trends(about["until"], tensors["trends"], **matrices(_PEERS)),
             **matrices(_LINKS),
             precedents=SimilarProducts(tensors["usual"], **matrices(_PRECEDENTS)),
+            quantities=tensors["quantities"],
             gres=_under("gres.", tensors),
             ranker=_under("ranker.", tensors),
             products=dict(zip(map(bytes, tensors["product_digests"]), tensors["product_vectors"], strict=True)),
             histories=msgspec.msgpack.decode(tensors["histories"].data),
         )
+
+
+def _from_format_1(tensors: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """It has no quantities, and its ranker no bounds."""
+    added: dict[str, NDArray[Any]] = {"quantities": np.zeros(len(tensors["usual"]))}
+    if "ranker.linear" in tensors:
+        unbounded = np.full(len(tensors["ranker.linear"]), np.inf, np.float32)
+        added |= {"ranker.lowest": -unbounded, "ranker.highest": unbounded}
+    return {**tensors, **added}
 
 
 def _under(prefix: str, tensors: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

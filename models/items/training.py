@@ -3,11 +3,14 @@
 Then the signals learn those latest orders too, and the blend keeps its weights.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from purveyor.models.items.data.buyer_batch import ListedProduct, products_of
 from purveyor.models.items.data.buyer_history import DAY
@@ -49,10 +52,28 @@ def train(tables: Tables, settings: Settings, *, recipe: Recipe = "default", pro
     return ModelFile(card, model.to_tensors())
 
 
+@contextmanager
+def _seeded_on_one_thread() -> Iterator[None]:
+    """Threads that share a small product spin while they wait for each other, which on a busy machine is for long.
+
+    Only BERT gains much from more cores, and it takes whole batches on threads of its own.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1), torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class ItemTraining:
     def __init__(self, tables: Tables, settings: Settings, variant: Variant, progress: Progress = silent) -> None:
         self.variant, self.progress = variant, progress
-        self._read = partial(encode, variant.encoder, level_positions=variant.level_positions)
+        self._read = partial(
+            encode, variant.encoder, level_positions=variant.level_positions, threads=torch.get_num_threads()
+        )
         progress("Reading orders", 0)
         self.log = log = OrderLog.of(tables)
         if (orders := len(log.baskets)) < LEAST_ORDERS:
@@ -71,29 +92,27 @@ class ItemTraining:
         taught = self.holdout.hidden_from(self.cases, log.baskets)
         self.examples = Examples.of(log, taught, self.catalogue, variant.recipe)
 
+    @_seeded_on_one_thread()
     def run(self, blended: bool = True) -> ItemModel:
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
-            fitting = self._prepare()
-            epochs = self._fit_earlier(fitting)
-            ranker = {}
-            if self.variant.recipe == "default" and blended:
-                self.progress("Weighing the blend", 0.7)
-                earlier = self._with_gres(self._linear(self.holdout), fitting, self.examples.context.products)
-                ranker = self._weigh(earlier)
-            self._fit_latest(fitting, epochs)
+        fitting = self._prepare()
+        epochs = self._fit_earlier(fitting)
+        ranker = {}
+        if self.variant.recipe == "default" and blended:
+            self.progress("Weighing the blend", 0.7)
+            earlier = self._with_gres(self._linear(self.holdout), fitting, self.examples.context.products)
+            ranker = self._weigh(earlier)
+        self._fit_latest(fitting, epochs)
         self.progress("Packing the model", 0.95)
-        histories = self.log.histories()
+        histories = self.log.histories
         served = {each: None for history in histories.values() for each in products_of(history, self.variant.recipe)}
         model = self._with_gres(self._linear(self.nothing), fitting, list(served))
         packed = {buyer: history.to_bytes() for buyer, history in histories.items()}
         return replace(model, ranker=ranker, histories=packed)
 
+    @_seeded_on_one_thread()
     def without_gres(self) -> ItemModel:
         """The blend of the other signals, weighed anew."""
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
-            return replace(self._linear(self.nothing), ranker=self._weigh(self._linear(self.holdout)))
+        return replace(self._linear(self.nothing), ranker=self._weigh(self._linear(self.holdout)))
 
     def _weigh(self, earlier: ItemModel) -> dict[str, Floats]:
         return fit_ranker(earlier, self._demand(self.nothing), self.holdout.cases(self.cases))
@@ -143,7 +162,9 @@ class ItemTraining:
         terms = fresh[taught] @ catalogue.term_matrix([product.tree for product in examples.context.products])
         precedents = SimilarProducts.of(catalogue, unit_rows(terms), examples.ordered[taught])
         links = demand.neighbours(), demand.namesakes(catalogue)
-        return ItemModel(catalogue, self.variant, self.buyers, demand.trends(until), *links, precedents)
+        return ItemModel(
+            catalogue, self.variant, self.buyers, demand.trends(until), *links, precedents, demand.usual_quantities()
+        )
 
     def _with_gres(self, model: ItemModel, fitting: Fitting, products: list[ListedProduct]) -> ItemModel:
         model = replace(model, gres=fitting.served.export())

@@ -50,7 +50,7 @@ def score(
         typer.echo(f"No {kind} model is published and --model is not given, so the plain rule answers.", err=True)
     if out and out.resolve() in (path.resolve() for path in paths):
         raise UserError(f"--out would overwrite {out}.")
-    results = KINDS[kind].scoring.score(chosen, reader.tables(paths, KINDS[kind].learns_from), settings)
+    results = KINDS[kind].scoring.score(chosen, reader.tables(paths, KINDS[kind].scores_from), settings)
 
     if out is not None:
         from purveyor.ops import spreadsheet

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from purveyor.models.items.data.assortment import Assortment
 from purveyor.models.items.data.buyer_history import BuyerHistory, milliseconds, version_of
 from purveyor.models.items.data.questions import DEFAULT_K, PLAIN_RULE, Question
 from purveyor.models.items.ranking.fallback import Popularity
@@ -37,7 +38,7 @@ class BuyerUpdate:
 class Decoded:
     """Recent buyers' stored histories, each also merged with the model's. Redis still decides: its bytes must match."""
 
-    MOST_BYTES = 6_000_000  # as stored; some ten times as much in memory
+    MOST_BYTES = 6_000_000  # as stored; some five times as much in memory
 
     def __init__(self) -> None:
         self._recommender: Recommender | None = None
@@ -73,7 +74,7 @@ class Items(Job[list[BuyerUpdate]]):
         self._state = BuyerState(context.settings, self.ledger)
         self._encoder: EncoderProcess | None = None
         self._catalogue_changes = context.items.changes()
-        self._removed: set[str] = set()  # touched only on the job's thread, like the next
+        self._assortment = Assortment()  # touched only on the job's thread, like the next
         self._decoded = Decoded()
 
     async def start(self) -> None:
@@ -81,19 +82,19 @@ class Items(Job[list[BuyerUpdate]]):
         await self.context.items.ready.wait()
 
     def prepare(self, batch: Batch) -> list[BuyerUpdate]:
-        return [_news(batch, one) for one in batch.messages() if one.message or batch.topic is PRODUCTS]
+        return [_update(batch, one) for one in batch.messages() if one.message or batch.topic is PRODUCTS]
 
     async def answer(self, batch: Batch, work: list[BuyerUpdate]) -> JobResult:
         model = self._model.current
-        stored = await self._state.read(batch, {news.buyer: None for news in work})
+        stored = await self._state.read(batch, {update.buyer: None for update in work})
         popularity = Popularity({} if model else await self._state.popular(batch))
         return await self.compute(self._reply, batch, work, stored, model, popularity)
 
-    async def restore(self, recall: LostMessages) -> None:
+    async def restore(self, lost: LostMessages) -> None:
         for topic in self.remembers:
-            async for table in recall(topic):
+            async for table in lost(topic):
                 for part in table.iter_slices(AT_ONCE):
-                    await self._state.merge(None, await self.compute(_recalled, part.to_dicts()))
+                    await self._state.merge(None, await self.compute(_by_buyer, part.to_dicts()))
 
     def _load(self, file: ModelFile | None) -> "tuple[Recommender, str] | None":
         if file is None:
@@ -118,26 +119,25 @@ class Items(Job[list[BuyerUpdate]]):
         popularity: Popularity,
     ) -> JobResult:
         """Each message is answered from the stored state and the messages before it, however the batches fall."""
-        for item, entry in self._catalogue_changes().items():
-            (self._removed.discard if entry else self._removed.add)(item)
+        self._assortment.update(self._catalogue_changes())
         recommender, version = model or (None, None)
         stored = {buyer: self._decoded.get(buyer, value, recommender) for buyer, value in read.items()}
         merged, questions, lists = stored.copy(), [], []
-        for news in work:
-            live, whole = merged[news.buyer]
+        for update in work:
+            live, whole = merged[update.buyer]
+            merged[update.buyer] = live.merge(update.told), whole.merge(update.told)
             if not recommender:
-                popularity.count(news.told.ordered.keys() - live.ordered.keys())
-            merged[news.buyer] = live.merge(news.told), whole.merge(news.told)
-            question = Question(news.buyer, merged[news.buyer][1], news.k)
-            if news.answer_id and recommender:
+                popularity.count(merged[update.buyer][0].items_changed(live))
+            question = Question(update.buyer, merged[update.buyer][1], update.k)
+            if update.answer_id and recommender:
                 questions.append(question)
-            elif news.answer_id:
-                lists += popularity.recommend([question], self._removed)
+            elif update.answer_id:
+                lists += popularity.recommend([question], self._assortment)
         if recommender:
-            lists = recommender.recommend(questions, self._removed)
+            lists = recommender.recommend(questions, self._assortment)
         outputs = [
-            as_event(RECOMMENDATIONS, answer.as_answer(news.answer_id or "", news.buyer, version), news.record)
-            for news, answer in zip((news for news in work if news.answer_id), lists, strict=True)
+            as_event(RECOMMENDATIONS, answer.as_answer(update.answer_id or "", update.buyer, version), update.record)
+            for update, answer in zip((update for update in work if update.answer_id), lists, strict=True)
         ]
         changes = []
         for buyer, (live, whole) in merged.items():
@@ -147,29 +147,34 @@ class Items(Job[list[BuyerUpdate]]):
         return JobResult(outputs, partial(self._state.write, batch, changes), "model" if model else PLAIN_RULE)
 
 
-def _news(batch: Batch, one: Received[Any]) -> BuyerUpdate:
+def _update(batch: Batch, one: Received[Any]) -> BuyerUpdate:
     record = one.record
     fields: dict[str, Any] = one.message.model_dump() if one.message else one.key
-    told = _told(fields, not one.message, milliseconds(time_of(record)), record.offset)
-    # The same bytes can be news twice: an undated order with no id, or a product that is listed again.
-    repeatable = batch.topic is PRODUCTS or not (one.dated or fields["order_id"])
-    answer_id = message_id(batch.topic.name, record.value or record.key, record.timestamp if repeatable else None)
+    fields |= {"deleted": not one.message, "dated": one.dated, "history": one.history}
+    told = _told(fields | {RECEIVED_AT: time_of(record), "offset": record.offset})
+    # By its place in Kafka: the same message, published again, may be due another answer.
+    answer_id = message_id(batch.topic.name, batch.partitions[one.position], record.offset, record.timestamp)
     return BuyerUpdate(
         one.key["buyer_id"], told, record, fields.get("k") or DEFAULT_K, None if one.history else answer_id
     )
 
 
-def _told(fields: Mapping[str, Any], deleted: bool, sent: int, offset: int) -> BuyerHistory:
-    if "product_id" not in fields:
-        return BuyerHistory() if deleted else BuyerHistory.of_order(fields)
-    written = version_of(sent, offset)
-    return (
-        BuyerHistory.of_removal(fields["product_id"], written) if deleted else BuyerHistory.of_product(fields, written)
-    )
+def _told(row: Mapping[str, Any]) -> BuyerHistory:
+    """Of a row of `Batch.table`."""
+    if "product_id" in row:
+        written = version_of(milliseconds(row[RECEIVED_AT]), row["offset"])
+        if row["deleted"]:
+            return BuyerHistory.of_removal(row["product_id"], written)
+        return BuyerHistory.of_product(row, written)
+    if row["deleted"]:
+        return BuyerHistory()
+    # When history was uploaded says nothing of its orders. They stay undated, as they are in the file.
+    undated = row["history"] and not row["dated"]
+    return BuyerHistory.of_order({**row, "ordered_at": None} if undated else row, row["offset"])
 
 
-def _recalled(rows: list[dict[str, Any]]) -> dict[str, BuyerHistory]:
+def _by_buyer(rows: list[dict[str, Any]]) -> dict[str, BuyerHistory]:
     told = defaultdict(list)
     for row in rows:
-        told[row["buyer_id"]].append(_told(row, row["deleted"], milliseconds(row[RECEIVED_AT]), row["offset"]))
+        told[row["buyer_id"]].append(_told(row))
     return {buyer: BuyerHistory().merge(*parts) for buyer, parts in told.items()}

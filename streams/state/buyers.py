@@ -25,11 +25,11 @@ class Change(NamedTuple):
     buyer: str
     read: bytes  # the stored value that `value` was made from
     value: bytes
-    new_items: list[str]
+    counts: dict[str, int]  # what it adds to each item's number of buyers
 
     @classmethod
     def of(cls, buyer: str, read: bytes, stored: BuyerHistory, merged: BuyerHistory) -> "Change":
-        return cls(buyer, read, merged.to_bytes(), list(merged.ordered.keys() - stored.ordered.keys()))
+        return cls(buyer, read, merged.to_bytes(), merged.items_changed(stored))
 
 
 class BuyerState:
@@ -42,13 +42,13 @@ class BuyerState:
         self._popular = ledger.script(f"return redis.call('ZREVRANGE', KEYS[2], 0, {MOST_POPULAR - 1}, 'WITHSCORES')")
 
     async def read(self, batch: Batch | None, buyers: Collection[str]) -> dict[str, bytes]:
-        """For `History.from_bytes`."""
+        """For `BuyerHistory.from_bytes`."""
         values = await self._read(batch, self._keys, list(buyers))
         return {buyer: value or b"" for buyer, value in zip(buyers, values, strict=True)}
 
     async def write(self, batch: Batch | None, changes: list[Change]) -> None:
         """Two workers can hold one buyer, since orders and products are keyed differently. The slower merges again."""
-        writes = [(each.buyer, sha1(each.read, usedforsecurity=False).hexdigest(), each.new_items) for each in changes]
+        writes = [(each.buyer, sha1(each.read, usedforsecurity=False).hexdigest(), each.counts) for each in changes]
         values = [each.value for each in changes]
         if changed := await self._write(batch, self._keys, [msgspec.msgpack.encode(writes), *values]):
             await self.merge(batch, {changes[at].buyer: BuyerHistory.from_bytes(changes[at].value) for at in changed})
@@ -72,7 +72,7 @@ async def forget_buyer(redis: Redis, settings: Settings, buyer_id: str) -> None:
     removal.hget(buyers, buyer_id)
     removal.hdel(buyers, buyer_id)
     stored, _ = await removal.execute()
-    for item in BuyerHistory.from_bytes(stored or b"").ordered:
+    for item in BuyerHistory.from_bytes(stored or b"").purchases():
         counts.zincrby(popular, -1, item)
     counts.zremrangebyscore(popular, "-inf", 0)
     await counts.execute()

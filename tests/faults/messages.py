@@ -88,7 +88,10 @@ class Messages:
         return [make() for make in makers for _ in range(PARTITIONS)]
 
     def repeats(self):
-        return self._rng.sample(self._recent, min(300, len(self._recent)))
+        again = self._rng.sample(self._recent, min(300, len(self._recent)))
+        # A message that is published again is answered again, under a new id.
+        self.buyers.update(message.key for message in again if message.topic == topics.ORDERS.name)
+        return again
 
     def late(self):
         """Snapshots older than their SKU's newest, each of which would change its status."""

@@ -9,6 +9,8 @@ import redis
 
 from purveyor.models.items import scoring
 from purveyor.models.items.data.buyer_history import BuyerHistory
+from purveyor.models.items.data.order_lines import line
+from purveyor.models.items.data.order_log import OrderLog
 from purveyor.schemas.outputs import ItemRecommendation
 from purveyor.schemas.topics import HISTORY_HEADER, ITEMS, ORDERS, PRODUCTS, RECOMMENDATIONS
 from purveyor.streams.state.buyers import BuyerState, Change, forget_buyer
@@ -33,8 +35,8 @@ class Buyers:
         return answer
 
     def ask(self, buyer):
-        """A return changes nothing, and is answered."""
-        lines = [{"item_id": "box0", "quantity": -1}]
+        """An empty line changes nothing, and is answered."""
+        lines = [{"item_id": "box0", "quantity": 0}]
         return self.tell(ORDERS, order(buyer, order_id=next(self.numbers)) | {"lines": lines})
 
     def state(self):
@@ -59,10 +61,21 @@ def test_before_any_model_the_plain_rule_answers_through_repeats_and_a_lost_cach
         wait_for(lambda: not buyers.state()[0]["new"].listings())
 
         before = buyers.state()
-        send(settings, ORDERS, [order("new", "oil")])
+        assert buyers.tell(ORDERS, order("new", "oil"))["id"] != answer["id"]
         buyers.ask("new")
         assert buyers.state() == before
-        assert len(buyers.answers.records) == len(buyers.answers.messages) + 1 == 5
+
+        undated = order("old", "salt", "lid", at=None)
+        for _ in range(2):
+            send(settings, ORDERS, [undated], headers={HISTORY_HEADER: b"1"})
+        answer = buyers.tell(ORDERS, order("old") | {"lines": [{"item_id": "lid", "quantity": -1}]})
+        assert ids(answer["next_order"]) == ["salt", "oil", "rice"]
+        assert answer["next_order"][0]["reasons"] == ["Ordered once before"]
+        wait_for(lambda: buyers.state()[0].get("old", BuyerHistory()).returned)
+        before = buyers.state()
+        assert before[1] == {b"salt": 4, b"oil": 3, b"rice": 1}
+        in_a_file = OrderLog.of(planted.as_tables({ORDERS: [undated]})).histories["old"]
+        assert in_a_file.merge(before[0]["old"]) == before[0]["old"]
         buyers.redis.delete(*buyers.redis.keys(f"{settings.prefix}*"))
         wait_for(lambda: buyers.state() == before)
 
@@ -106,7 +119,9 @@ def test_two_workers_that_write_one_buyer_lose_nothing_and_forgetting_leaves_not
         async with connect_redis(settings) as client:
             state = BuyerState(settings, StateOffsets(client, redis_key(settings, "ledger"), ()))
             for items in ("ab", "bc"):  # both made from the empty state
-                await state.write(None, [Change.of("b", b"", BuyerHistory(), BuyerHistory(dict.fromkeys(items, (1,))))])
+                await state.write(
+                    None, [Change.of("b", b"", BuyerHistory(), BuyerHistory(dict.fromkeys(items, line(1, 1, 1))))]
+                )
             stored = await state.read(None, ["b"])
             assert set(BuyerHistory.from_bytes(stored["b"]).ordered) == set("abc")
             assert await state.popular(None) == dict.fromkeys("abc", 1)

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from purveyor.models.items.data.buyer_history import BuyerHistory
 from purveyor.models.items.data.catalogue import SPARE, Catalogue, scale_rows, unit_rows
+from purveyor.models.items.data.order_lines import Lines, newest_time
 from purveyor.models.items.data.product_tree import Tree
 from purveyor.models.items.features.repeats import Repeats
 from purveyor.models.model_file import Recipe
@@ -26,7 +27,7 @@ def products_of(history: BuyerHistory, recipe: Recipe) -> list[ListedProduct]:
     """Newest first. The paper treats all products alike."""
     if not history.products:
         return []
-    last = max(history.ordered.values(), default=(-1,))[0]
+    last = newest_time(max(purchases.values())) if (purchases := history.purchases()) else -1
     return [
         ListedProduct(listing.tree, recipe == "paper" or listing.listed_at > last) for listing in history.listings()
     ]
@@ -46,17 +47,18 @@ class BuyerBatch:
     def of(cls, histories: Sequence[BuyerHistory], catalogue: Catalogue, until: int, recipe: Recipe) -> "BuyerBatch":
         """`until` is the end of the model's data. The answer is as of then, or of the buyer's last order if later."""
         menus = [products_of(history, recipe) for history in histories]
-        items, times, unknown_items = [], [], []
+        items, lines, unknown_items = [], [], []
         for history, menu in zip(histories, menus, strict=True):
-            ordered, columns = history.ordered, list(map(catalogue.row.get, history.ordered, repeat(-1)))
-            spare = _unknown_items(history, menu, catalogue) if menu or -1 in columns else {}
+            ordered = history.purchases()
+            columns = list(map(catalogue.row.get, ordered, repeat(-1)))
+            spare = _unknown_items(ordered, menu, catalogue) if menu or -1 in columns else {}
             if -1 in columns:
                 ordered = {item: at for item, at in ordered.items() if item in catalogue.row or item in spare}
                 columns = [spare[item] if item in spare else catalogue.row[item] for item in ordered]
             items.append(columns)
-            times.append(list(ordered.values()))
+            lines.append(ordered.values())
             unknown_items.append(spare)
-        repeats = Repeats.of(items, times, [until] * len(histories))
+        repeats = Repeats.of(items, lines, until)
         return cls(repeats, _taste(repeats, catalogue, recipe), unknown_items, menus, *_product_weights(menus, recipe))
 
     @property
@@ -64,13 +66,13 @@ class BuyerBatch:
         return len(self.menus)
 
 
-def _unknown_items(history: BuyerHistory, menu: list[ListedProduct], catalogue: Catalogue) -> dict[str, int]:
+def _unknown_items(purchases: dict[str, Lines], menu: list[ListedProduct], catalogue: Catalogue) -> dict[str, int]:
     def unknown(products: list[ListedProduct]) -> list[str]:
         named = (item for product in products for _, item in product.tree.ingredients)
         return [item for item in named if item and item not in catalogue.row]
 
-    ordered = [item for item in history.ordered if item not in catalogue.row]
-    ordered.sort(key=lambda item: (history.ordered[item], item), reverse=True)
+    ordered = [item for item in purchases if item not in catalogue.row]
+    ordered.sort(key=lambda item: (newest_time(purchases[item]), item), reverse=True)
     needed = dict.fromkeys([*unknown([product for product in menu if product.fresh]), *ordered, *unknown(menu)])
     return dict(zip(needed, range(len(catalogue.ids), len(catalogue.ids) + SPARE), strict=False))
 

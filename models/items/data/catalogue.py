@@ -69,6 +69,12 @@ class Catalogue:
         return np.array(self.ids + [""] * SPARE, object)
 
     @cached_property
+    def name_array(self) -> NDArray[np.object_]:
+        """(width,), with None where an item has only its id."""
+        names = [None if name == item[:NAME_LENGTH] else name for item, name in zip(self.ids, self.names, strict=True)]
+        return np.array(names + [None] * SPARE, object)
+
+    @cached_property
     def category_row(self) -> dict[str, int]:
         return _numbered(self.categories)
 

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from purveyor.models.items.data.buyer_batch import BuyerBatch
 from purveyor.models.items.data.buyer_history import BuyerHistory
 from purveyor.models.items.data.catalogue import Catalogue, Floats, Rows, incidence
+from purveyor.models.items.data.order_lines import line
 from purveyor.models.items.data.order_log import Case, OrderLog
 from purveyor.models.items.data.product_tree import Depth
 from purveyor.models.model_file import Recipe
@@ -48,8 +49,8 @@ class Examples:
 
 def _whole_histories(log: OrderLog) -> list[tuple[Case, float]]:
     """The paper knows no time: all of a buyer's products and orders predict those same orders."""
-    histories = log.histories().items()
-    return [(Case(buyer, 0, whole, list(whole.ordered), [], ()), 1) for buyer, whole in histories if whole.ordered]
+    histories = log.histories.items()
+    return [(Case(buyer, 0, whole, items, [], ()), 1) for buyer, whole in histories if (items := [*whole.purchases()])]
 
 
 def _next_orders(log: OrderLog, cases: list[Case]) -> list[tuple[Case, float]]:
@@ -83,7 +84,8 @@ def halved(case: Case) -> Case:
     items = np.random.default_rng(case.at).permutation(case.ordered).tolist()
     known, rest = items[: len(items) // 2], items[len(items) // 2 :]
     adopted = sorted(set(case.adopted) - set(known))
-    return replace(case, history=BuyerHistory(dict.fromkeys(known, (case.at,))), ordered=rest, adopted=adopted)
+    history = BuyerHistory(dict.fromkeys(known, line(case.at, 0, 0)))
+    return replace(case, history=history, ordered=rest, adopted=adopted)
 
 
 def _ingredient_lists(log: OrderLog, cases: list[Case]) -> list[Case]:

@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from sys import intern
 
 import polars as pl
 from msgspec import structs
 
 from purveyor.models.items.data.buyer_history import BuyerHistory, version_of
+from purveyor.models.items.data.order_lines import Lines, less_returns, newest_time, order_hash, split, union
 from purveyor.models.items.data.product_tree import Depth
 from purveyor.schemas import topics
 from purveyor.schemas.tables import RECEIVED_AT, Tables, table_of
@@ -18,14 +20,14 @@ CASES_PER_BUYER = 40  # the newest
 
 @dataclass(frozen=True, slots=True)
 class Basket:
-    """All that a buyer ordered at one time."""
+    """All that a buyer ordered at one time, and did not return."""
 
     buyer: str
     at: int
-    items: list[str]
+    items: dict[str, Lines]
 
     def history(self) -> BuyerHistory:
-        return BuyerHistory(dict.fromkeys(self.items, (self.at,)))
+        return BuyerHistory(self.items)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,30 +56,24 @@ def order_times(orders: pl.DataFrame) -> pl.Series:
 class OrderLog:
     baskets: list[Basket]  # oldest first
     menus: dict[str, BuyerHistory]  # each buyer's products; every buyer in orders or products is here
+    histories: dict[str, BuyerHistory]  # of the same buyers, as the stream would hold them
 
     @classmethod
     def of(cls, tables: Tables, written: int = 0) -> "OrderLog":
         """`written` stands in for the time of receipt of products that have none."""
-        orders, products = table_of(topics.ORDERS, tables), table_of(topics.PRODUCTS, tables)
-        baskets = (
-            orders.select("buyer_id", "lines", at=order_times(orders))
-            .explode("lines")
-            .unnest("lines")
-            .filter(pl.col("quantity").fill_null(1) > 0, pl.col("item_id").is_not_null())
-            .group_by("buyer_id", "at")
-            .agg(pl.col("item_id").unique().sort())
-            .sort("at", "buyer_id")
-        )
+        orders, products = _orders_by_buyer(table_of(topics.ORDERS, tables)), table_of(topics.PRODUCTS, tables)
         received = pl.col(RECEIVED_AT).dt.epoch("ms") if RECEIVED_AT in products.columns else pl.lit(None)
         latest = products.with_columns(written=received.fill_null(written)).sort("written", maintain_order=True)
         latest = latest.unique(["buyer_id", "product_id"], keep="last", maintain_order=True)
-        listed: dict[str, list[BuyerHistory]] = {buyer: [] for buyer in orders["buyer_id"].unique(maintain_order=True)}
+        listed: dict[str, list[BuyerHistory]] = {buyer: [] for buyer in orders}
         for product in latest.iter_rows(named=True):
             listed.setdefault(product["buyer_id"], []).append(
                 BuyerHistory.of_product(product, version_of(product["written"], 0))
             )
         menus = {buyer: BuyerHistory().merge(*listed[buyer]) for buyer in sorted(listed)}
-        return cls([Basket(*row) for row in baskets.iter_rows()], menus)
+        baskets = [basket for buyer, told in orders.items() for basket in _baskets(buyer, told)]
+        histories = {buyer: menu.merge(*orders.get(buyer, ())) for buyer, menu in menus.items()}
+        return cls(sorted(baskets, key=lambda basket: (basket.at, basket.buyer)), menus, histories)
 
     def by_buyer(self) -> dict[str, list[Basket]]:
         grouped = defaultdict(list)
@@ -88,10 +84,6 @@ class OrderLog:
     def buyer_counts(self) -> Counter[str]:
         """How many buyers have ordered each item."""
         return Counter(item for _, item in {(basket.buyer, item) for basket in self.baskets for item in basket.items})
-
-    def histories(self) -> dict[str, BuyerHistory]:
-        grouped = self.by_buyer()
-        return {buyer: menu.merge(*map(Basket.history, grouped[buyer])) for buyer, menu in self.menus.items()}
 
     def cases(self, horizon: float, since: int = 0) -> list[Case]:
         """A case for each basket from `since` on, oldest first."""
@@ -111,5 +103,40 @@ class OrderLog:
             soon = takewhile(lambda later: later.at <= end, baskets[position:])  # noqa: B023
             adopted = sorted({item for later in soon for item in later.items} - past.ordered.keys())
             fresh = tuple(product for product, listing in products.items() if listing.listed_at > previous)
-            yield Case(basket.buyer, basket.at, BuyerHistory(past.ordered, products), basket.items, adopted, fresh)
+            ordered = list(basket.items)
+            yield Case(basket.buyer, basket.at, BuyerHistory(past.ordered, products), ordered, adopted, fresh)
             past = past.merge(basket.history())
+
+
+def _orders_by_buyer(orders: pl.DataFrame) -> dict[str, list[BuyerHistory]]:
+    told, copies = defaultdict(list), Counter[tuple[str, int]]()
+    for row, order in enumerate(orders.iter_rows(named=True)):
+        for line in order["lines"]:
+            line["item_id"], line["quantity"] = (
+                intern(line["item_id"]),
+                1 if line["quantity"] is None else line["quantity"],
+            )
+        copy = 0
+        if not order["ordered_at"]:
+            copy = copies[same := (order["buyer_id"], order_hash(order, None))]
+            copies[same] += 1
+        told[order["buyer_id"]].append(BuyerHistory.of_order(order, row, copy))
+    return told
+
+
+def _baskets(buyer: str, orders: list[BuyerHistory]) -> list[Basket]:
+    """Unlike a history, these have no bound."""
+    bought, returned = defaultdict[str, list[Lines]](list), defaultdict[str, list[Lines]](list)
+    for order in orders:
+        for by_item, told in (bought, order.ordered), (returned, order.returned):
+            for item, line in told.items():
+                by_item[item].append(line)
+    by_time = defaultdict[int, dict[str, Lines]](dict)
+    for item in sorted(bought):
+        lines = union(b"", b"".join(bought[item]))
+        if item in returned:
+            lines = less_returns(lines, union(b"", b"".join(returned[item])))
+        for line in split(lines):
+            items = by_time[newest_time(line)]
+            items[item] = items.get(item, b"") + line
+    return [Basket(buyer, at, items) for at, items in by_time.items()]

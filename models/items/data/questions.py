@@ -1,5 +1,6 @@
 """What is asked of the item job, and what it answers."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from purveyor.models.items.data.buyer_history import BuyerHistory
@@ -7,6 +8,12 @@ from purveyor.models.items.data.buyer_history import BuyerHistory
 DEFAULT_K = 10
 PLAIN_RULE = "popular-and-repeats"
 ItemEntry = dict[str, Any]  # a RecommendedItem
+
+
+def item_entry(
+    item: str, score: float, reasons: Sequence[str], name: str | None = None, quantity: float | None = None
+) -> ItemEntry:
+    return {"item_id": item, "name": name, "score": score, "quantity": quantity, "available": None, "reasons": reasons}
 
 
 class Question(NamedTuple):

@@ -62,6 +62,15 @@ class ItemFeatures:
             marks[[column for item in items if (column := row.get(item, spare.get(item))) is not None]] = True
         return named
 
+    def marked(self, items: set[str]) -> NDArray[np.bool_]:
+        """(buyers, width): the columns of these items."""
+        marks, row = np.zeros(self.entry.shape, bool), self.model.catalogue.row
+        marks[:, [row[item] for item in items if item in row]] = True
+        for own, spare in zip(marks, self.context.unknown_items, strict=True):
+            if spare:
+                own[[column for item, column in spare.items() if item in items]] = True
+        return marks
+
     def candidates(self, count: int, removed: NDArray[np.bool_], blended: bool) -> tuple[Rows, NDArray[np.bool_]]:
         """(buyers, 2 * count) columns, items never ordered and then the buyer's own, and which places are filled."""
         repeats, known = self.context.repeats, len(self.model.catalogue.ids)

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array, vstack
 
 from purveyor.models.items.data.buyer_history import DAY
 from purveyor.models.items.data.catalogue import Catalogue, Floats, incidence, scale_rows, unit_rows
+from purveyor.models.items.data.order_lines import LINE_SIZE, as_array
 from purveyor.models.items.data.order_log import Basket
 from purveyor.models.items.features.trends import ADOPTIONS, ORDERS, Trends
 
@@ -23,6 +24,7 @@ class Demand:
     """Baskets, oldest first, as a matrix."""
 
     def __init__(self, baskets: Sequence[Basket], catalogue: Catalogue, buyers: Sequence[str]) -> None:
+        self._baskets = baskets
         self.at = np.array([basket.at for basket in baskets])
         self.buyer_row = {buyer: row for row, buyer in enumerate(buyers)}
         self.buyer = np.array([self.buyer_row[basket.buyer] for basket in baskets])
@@ -32,6 +34,15 @@ class Demand:
         self.adoptions = self.matrix.copy()
         self.adoptions.data[:] = 0
         self.adoptions.data[np.unique(pairs, return_index=True)[1]] = 1
+
+    def usual_quantities(self) -> NDArray[np.float64]:
+        """(width,): the median of each item's order lines, or 0."""
+        lines = [lines for basket in self._baskets for lines in basket.items.values()]
+        item = np.repeat(self.matrix.indices, [len(each) // LINE_SIZE for each in lines])
+        quantities = as_array(lines)["quantity"]
+        counts = np.bincount(item, minlength=self.matrix.shape[1])
+        medians = np.cumsum(counts) - counts + (counts - 1) // 2
+        return np.where(counts > 0, quantities[np.lexsort((quantities, item))][medians], 0.0)
 
     def trends(self, now: int) -> Trends:
         adoptions = self.by_buyer(self._decayed(now, PEER_HALF_LIFE), self.adoptions)

@@ -1,17 +1,19 @@
 """How often and how lately each buyer of a batch has ordered each of its items."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
-from purveyor.models.items.data.buyer_history import DAY
+from purveyor.models.items.data.buyer_history import DAY, TIMES
 from purveyor.models.items.data.catalogue import Floats, Rows
+from purveyor.models.items.data.order_lines import LINE_SIZE, Lines, as_array
 
 REPEAT_SIGNALS = ("ordered", "times", "strength", "in_last", "orders_ago", "days_ago", "loyalty", "interval", "due")
 BUYER_SIGNALS = ("has_orders", "orders", "variety", "idle_days", "reorders")
+_ALL_TIME = 2**43  # milliseconds, to the year 2248
 
 
 @dataclass(frozen=True)
@@ -28,29 +30,29 @@ class Repeats:
     buyer_signals: Floats  # (buyers, BUYER_SIGNALS)
 
     @classmethod
-    def of(
-        cls, items: Sequence[list[int]], times: Sequence[Sequence[tuple[int, ...]]], now: Sequence[int]
-    ) -> "Repeats":
-        """For each buyer: the items' columns, the times of each (newest first), and the time of the answer."""
+    def of(cls, items: Sequence[list[int]], lines: Sequence[Collection[Lines]], now: int) -> "Repeats":
+        """For each buyer, the items' columns and the lines of each. `now` is the time of the answers."""
         buyers = len(items)
         variety = np.fromiter(map(len, items), np.int64, buyers)
         buyer = np.repeat(np.arange(buyers), variety)
         item = np.fromiter(chain.from_iterable(items), np.intp, len(buyer))
-        entries = list(chain.from_iterable(times))
-        count = np.fromiter(map(len, entries), np.int64, len(entries))
-        at = np.fromiter(chain.from_iterable(entries), np.int64, count.sum())
+        entries = list(chain.from_iterable(lines))
+        entry = np.repeat(np.arange(len(entries)), np.fromiter(map(len, entries), np.intp, len(entries)) // LINE_SIZE)
+        at = as_array(entries)["at"].astype(np.int64)
+        distinct = (np.diff(entry, prepend=-1) > 0) | (np.diff(at, prepend=0) != 0)  # orders with one time are one
+        entry, at = entry[distinct], at[distinct]
+        count = np.bincount(entry, minlength=len(entries))
         newest = np.cumsum(count) - count
-        oldest, entry = newest + count - 1, np.repeat(np.arange(len(count)), count)
+        oldest = newest + count - 1
 
-        # Each distinct (buyer, time) is an order. Times fit in 43 bits.
-        orders, order = np.unique(buyer[entry] << 43 | at, return_inverse=True)
-        order_count = np.bincount(orders >> 43, minlength=buyers)
+        orders, order = np.unique(buyer[entry] * _ALL_TIME + at, return_inverse=True)
+        order_count = np.bincount(orders // _ALL_TIME, minlength=buyers)
         ends = np.cumsum(order_count)
-        last = np.append(0, orders & (2**43 - 1))[ends]
+        last = np.append(0, orders % _ALL_TIME)[ends]
         ago = ends[buyer[entry]] - 1 - order
         days = (last[buyer[entry]] - at) / DAY
         strength = np.bincount(entry, (1 + ago) ** -0.3 * (1 + days / 30) ** -0.3, len(count)).astype(np.float32)
-        idle = np.where(variety > 0, np.maximum(np.asarray(now) - last, 0) / DAY, 0)
+        idle = np.where(variety > 0, np.maximum(now - last, 0) / DAY, 0)
 
         waited = np.log1p(days[newest] + idle[buyer])
         interval = np.log1p((days[oldest] - days[newest]) / np.maximum(count - 1, 1))
@@ -68,7 +70,9 @@ class Repeats:
         reorders = np.bincount(buyer, count > 1, buyers) / np.maximum(variety, 1)
         about = variety > 0, np.log1p(order_count), np.log1p(variety), np.log1p(idle), reorders
 
-        by = np.argsort(buyer << 42 | (2**17 - (strength * 2**14).astype(np.int64)) << 24 | item)
+        weakness = ((TIMES - strength) * 2**14).astype(np.int64)
+        # One key sorts several times as fast as np.lexsort does three.
+        by = np.argsort(np.ravel_multi_index((buyer, weakness, item), (buyers + 1, TIMES * 2**14, 2**24)))
         rank = np.arange(len(by)) - (np.cumsum(variety) - variety)[buyer]
         return cls(
             buyer,

@@ -19,7 +19,8 @@ def tower(weights: Weights, side: str, domain_a: Array, domain_b: Array) -> Arra
 
 def ranker(weights: Weights, signals: Array) -> Array:
     """(n, signals) to (n, 2): logits for `new_items` and for `next_order`. A linear rule, and a learned correction."""
-    hidden = signals
+    # Beyond the range that it learned from, such as a buyer with no orders, a network's correction is arbitrary.
+    hidden = signals.clip(weights["lowest"], weights["highest"])
     for layer in ("first", "second"):
         hidden = hidden @ weights[layer]
         hidden += weights[f"{layer}_bias"]  # in place, since new memory costs as much as the product

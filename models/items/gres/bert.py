@@ -2,7 +2,8 @@
 
 import sqlite3
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from functools import cache
 from hashlib import blake2b
 from itertools import groupby
@@ -25,6 +26,8 @@ LEVEL_WIDTH = 24  # a level's positions start at its multiple of this, so words 
 TOKENS = 96
 BATCH_TOKENS = 2048
 CACHE_FORMAT = 1
+# A model works only with the weights that it was trained with, so the default encoder must never change under it.
+REVISIONS = {"sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"}
 
 
 def encode(
@@ -34,19 +37,23 @@ def encode(
     level_positions: bool = True,
     progress: Progress = silent,
     elsewhere: Read | None = None,
+    threads: int = 1,
 ) -> NDArray[np.float16]:
     """One unit vector for each walk: (walks, the encoder's width). `elsewhere` encodes what is not cached."""
     identity = _identity(encoder), level_positions
     keys = {walk: blake2b(repr((identity, walk)).encode(), digest_size=16).digest() for walk in walks}
-    with closing(_open_cache()) as store:
+    with closing(_open_cache()) as store, ExitStack() as stack:
+        pool = ThreadPoolExecutor(threads)
+        stack.callback(pool.shutdown, cancel_futures=True)  # or Ctrl-C would wait for all the batches
         query = "SELECT vector FROM vectors WHERE key = ?"
         known = {walk: row[0] for walk, key in keys.items() if (row := store.execute(query, (key,)).fetchone())}
         missing = [walk for walk in keys if walk not in known]
         if missing and elsewhere:
             known.update(zip(missing, map(np.ndarray.tobytes, elsewhere(missing)), strict=True))
             missing = []
-        for batch, ids, positions in _batches(encoder, missing) if missing else ():
-            vectors = _read(encoder, ids, positions if level_positions else None)
+        batches = _batches(encoder, missing) if missing else []
+        read = pool.map(lambda batch: _read(encoder, batch[1], batch[2] if level_positions else None), batches)
+        for (batch, _, _), vectors in zip(batches, read, strict=True):
             known.update(zip(batch, map(np.ndarray.tobytes, vectors), strict=True))
             with store:
                 store.executemany("REPLACE INTO vectors VALUES (?, ?)", [(keys[walk], known[walk]) for walk in batch])
@@ -82,8 +89,9 @@ def load(encoder: str) -> tuple[Any, Any]:
     transformers.logging.disable_progress_bar()
     for offline in (True, False):  # a copy that is already here needs no network
         try:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(encoder, local_files_only=offline)
-            bert = transformers.AutoModel.from_pretrained(encoder, local_files_only=offline, use_safetensors=True)
+            source: dict[str, Any] = {"revision": REVISIONS.get(encoder, "main"), "local_files_only": offline}
+            tokenizer = transformers.AutoTokenizer.from_pretrained(encoder, **source)
+            bert = transformers.AutoModel.from_pretrained(encoder, **source, use_safetensors=True)
         except (OSError, ValueError) as error:
             problem = str(error).partition("\n")[0]
             continue

@@ -43,7 +43,8 @@ def _logits(weights: Weights, signals: Tensor, allowed: Tensor) -> Tensor:
 
 def _fit(signals: Tensor, allowed: Tensor, wanted: Tensor) -> dict[str, Tensor]:
     rule = np.array([[RULE.get(signal, 0)] * 2 for signal in SIGNALS], np.float32)
-    mean, spread = signals[allowed[..., 1]].mean(0), signals[allowed[..., 1]].std(0).nan_to_num()
+    seen = signals[allowed[..., 1]]
+    mean, spread, bounds = seen.mean(0), seen.std(0).nan_to_num(), {"lowest": seen.amin(0), "highest": seen.amax(0)}
     scale = torch.where(spread > 1e-4, 1 / spread.clip(0.3), 0)
     shapes = {"first": (len(SIGNALS), HIDDEN[0]), "second": HIDDEN}
     learned = {name: torch.randn(shape) * shape[0] ** -0.5 for name, shape in shapes.items()}
@@ -53,11 +54,12 @@ def _fit(signals: Tensor, allowed: Tensor, wanted: Tensor) -> dict[str, Tensor]:
     def weights() -> dict[str, Tensor]:
         """With the scaling of the signals folded in."""
         first, linear = scale[:, None] * learned["first"], scale[:, None] * learned["linear"] + torch.tensor(rule)
-        return learned | {"first": first, "first_bias": learned["first_bias"] - mean @ first, "linear": linear}
+        return learned | bounds | {"first": first, "first_bias": learned["first_bias"] - mean @ first, "linear": linear}
 
-    # The steps grow with the cases, so that a few cases move the rule only a little.
+    # The steps grow with the cases, in number and in size, so that a few cases move the rule only a little.
+    rate = 0.01 * min(1, len(signals) / 1000)
     batches = [batch for _ in range(EPOCHS) for batch in torch.randperm(len(signals)).split(BATCH)]
-    optimizer = torch.optim.AdamW([tensor.requires_grad_() for tensor in learned.values()], 0.01, weight_decay=0.2)
+    optimizer = torch.optim.AdamW([tensor.requires_grad_() for tensor in learned.values()], rate, weight_decay=0.2)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
     for batch in batches:
         logits = _logits(weights(), signals[batch], allowed[batch])

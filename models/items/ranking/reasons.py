@@ -9,7 +9,7 @@ from purveyor.models.items.data.buyer_batch import ListedProduct
 from purveyor.models.items.data.buyer_history import TIMES
 from purveyor.models.items.data.catalogue import Floats, Rows
 from purveyor.models.items.data.product_tree import stems
-from purveyor.models.items.data.questions import ItemEntry
+from purveyor.models.items.data.questions import ItemEntry, item_entry
 from purveyor.models.items.features.assemble import SIGNALS, ItemFeatures
 from purveyor.models.items.ranking.fallback import POPULAR, times_ordered
 
@@ -53,9 +53,11 @@ def explain(
     cells = (
         catalogue.id_array[columns].ravel().tolist(),
         scores.astype(float).round(4).ravel().tolist(),
-        which.ravel().tolist(),
+        map(worded.__getitem__, which.ravel().tolist()),
+        catalogue.name_array[columns].ravel().tolist(),
+        [quantity or None for quantity in signals.model.quantities[columns].ravel().tolist()],
     )
-    entries = [{"item_id": item, "score": score, "reasons": worded[at]} for item, score, at in zip(*cells, strict=True)]
+    entries = list(map(item_entry, *cells))
     lists = [
         entries[start : start + length]
         for start, length in zip((rows[:, 0] * columns.shape[1]).tolist(), lengths.tolist(), strict=True)

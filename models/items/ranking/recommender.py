@@ -1,12 +1,13 @@
 """The batch function that the stream, `score` and `evaluate` share: histories in, two ranked lists out."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from purveyor.models.items.data.assortment import Assortment
 from purveyor.models.items.data.buyer_batch import BuyerBatch, ListedProduct
 from purveyor.models.items.data.buyer_history import BuyerHistory
 from purveyor.models.items.data.catalogue import Floats, Rows
@@ -35,21 +36,22 @@ class Recommender:
         self._read = read or partial(encode, model.variant.encoder, level_positions=model.variant.level_positions)
         self._vectors: dict[bytes, NDArray[np.float16]] = {}
 
-    def recommend(self, questions: Sequence[Question], removed: Collection[str] = ()) -> list[Lists]:
-        """`removed` are items to leave out. An answer does not depend on what else is asked with it."""
-        gone = np.zeros(self.model.catalogue.width, bool)
-        gone[[self.model.catalogue.row[item] for item in removed if item in self.model.catalogue.row]] = True
+    def recommend(self, questions: Sequence[Question], assortment: Assortment | None = None) -> list[Lists]:
+        """An answer does not depend on what else is asked with it."""
+        assortment = assortment or Assortment()
+        not_new = assortment.discontinued | assortment.sold_out
         counts = [max(question.k, CANDIDATES) for question in questions]
         answers: dict[int, Lists] = {}
         for count in set(counts):
             for chunk in self.chunks([place for place, needed in enumerate(counts) if needed == count]):
                 asked = [questions[place] for place in chunk]
                 signals = self.signals([each.buyer for each in asked], [each.history for each in asked])
-                barred = np.tile(gone, (len(chunk), 1))
-                for row, spare in zip(barred, signals.context.unknown_items, strict=True):
-                    if spare:
-                        row[[column for item, column in spare.items() if item in removed]] = True
+                barred = signals.marked(assortment.removed)
+                if not_new:
+                    barred |= signals.marked(not_new) & (signals.entry < 0)
                 answers.update(zip(chunk, self._rank(signals, asked, count, barred), strict=True))
+        for place, question in enumerate(questions):
+            assortment.describe(answers[place], question.history.purchases())
         return [answers[place] for place in range(len(questions))]
 
     def chunks(self, things: Sequence[T]) -> Iterator[Sequence[T]]:

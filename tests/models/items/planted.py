@@ -53,7 +53,7 @@ def messages(buyers=60):
     return {
         ORDERS: orders,
         PRODUCTS: products,
-        ITEMS: [{"item_id": item, "name": item, "category": f"{item} group"} for item in ALL_ITEMS],
+        ITEMS: [{"item_id": item, "name": item.title(), "category": f"{item} group"} for item in ALL_ITEMS],
         BUYERS: [{"buyer_id": each["buyer_id"], "profile": each["buyer_id"].split("-")[0]} for each in products],
     }
 

@@ -1,18 +1,22 @@
 import random
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
 from purveyor.models.items import scoring
+from purveyor.models.items.data.assortment import Assortment
 from purveyor.models.items.data.buyer_history import BuyerHistory
 from purveyor.models.items.data.order_log import OrderLog
 from purveyor.models.items.data.questions import Question
 from purveyor.models.items.model import ItemModel
+from purveyor.models.items.ranking.fallback import Popularity
 from purveyor.models.items.ranking.recommender import EncoderAway, Recommender
 from purveyor.models.model_file import ModelFile
+from purveyor.schemas.files import read_tables
 from purveyor.schemas.outputs import ItemRecommendation
-from purveyor.schemas.topics import ORDERS, PRODUCTS
+from purveyor.schemas.topics import ITEMS, ORDERS, PRODUCTS, SNAPSHOTS
 from tests.models.items import planted
 from tests.models.items.planted import ALL_ITEMS, CUISINES, DISHES, LATER, ids, order, product
 
@@ -83,7 +87,7 @@ def test_items_that_came_after_training_are_repeated_and_listed_as_ingredients(t
 
 def test_an_answer_does_not_depend_on_its_batch(served):
     draw = random.Random(0)
-    histories = OrderLog.of(planted.tables()).histories()
+    histories = OrderLog.of(planted.tables()).histories
     histories |= {dish: BuyerHistory.of_product(product(dish, dish), 1) for dish in DISHES} | {"nobody": BuyerHistory()}
     questions = [Question(buyer, history, draw.choice([1, 10, 90])) for buyer, history in histories.items()]
     recommender = Recommender(served)
@@ -92,13 +96,51 @@ def test_an_answer_does_not_depend_on_its_batch(served):
             assert batched == [entry | {"score": pytest.approx(entry["score"], abs=2e-4)} for entry in alone]
 
 
-def test_removed_items_are_not_listed(served):
-    question = Question(
-        "b", BuyerHistory.of_order({"ordered_at": LATER, "lines": [{"item_id": "rice", "quantity": 1}]}), 99
-    )
-    question = question._replace(history=question.history.merge(BuyerHistory({"yuzu": (1,)})))
-    (lists,) = Recommender(served).recommend([question], {"rice", "nori", "yuzu"})
-    assert set(ids(lists.next_order)) == set(ids(lists.new_items)) == set(ALL_ITEMS) - {"rice", "nori"}
+def test_removed_items_are_not_listed_and_those_that_cannot_be_had_are_not_offered_as_new(served):
+    lines = [{"item_id": item, "quantity": 1} for item in ("rice", "yuzu", "soy", "miso")]
+    question = Question("b", BuyerHistory.of_order({"ordered_at": LATER, "lines": lines}), 99)
+    assortment = Assortment({}, {"rice", "nori", "yuzu"}, {"soy", "tuna"}, {"miso", "ginger"})
+    for ranker in Recommender(served), Popularity(dict.fromkeys(ALL_ITEMS, 1)):
+        (lists,) = ranker.recommend([question], assortment)
+        assert set(ids(lists.next_order)) == set(ALL_ITEMS) - {"rice", "nori", "tuna", "ginger"}
+        assert set(ids(lists.new_items)) == set(ids(lists.next_order)) - {"soy", "miso"}
+
+
+@pytest.mark.parametrize("trained", [True, False])
+def test_a_cancelled_line_is_no_purchase_and_a_sold_out_item_is_not_offered(trained):
+    case = Path(__file__).parents[2] / "cases" / "returns-and-sold-out"
+    tables = {**read_tables([case / "orders.csv"], [ORDERS]), **read_tables([case / "stock.csv"], [SNAPSHOTS])}
+    first, second = scoring.score(planted.model() if trained else None, tables, planted.settings())
+    assert not {"WRONG-LID", "SOLD-OUT"} & set(ids(first["new_items"] + first["next_order"]))
+    assert {entry["item_id"]: entry["quantity"] for entry in first["next_order"]}["MUG"] == 12
+    assert {entry["item_id"]: entry["available"] for entry in second["next_order"]}["SOLD-OUT"] == 0
+    assert [list(basket.items) for basket in OrderLog.of(tables).baskets] == [["MUG"], ["MUG", "SOLD-OUT"], ["MUG"]]
+
+
+def test_an_entry_has_its_name_the_usual_quantity_and_the_free_stock():
+    def stock(sku, units, location, day, **more):
+        return {"sku": sku, "national_inv": units, "location": location, "as_of": LATER + timedelta(day), **more}
+
+    told = {
+        ORDERS: [
+            order("b", at=LATER + timedelta(day)) | {"lines": [{"item_id": "rice", "quantity": units}]}
+            for day, units in enumerate([10, 2.5, 2.5, 900])
+        ],
+        ITEMS: [{"item_id": "rice", "name": "Sushi rice"}, {"item_id": "miso", "name": "x", "discontinued": True}],
+        SNAPSHOTS: [
+            stock("rice", 30, "north", 2, reserved_qty=5),
+            stock("rice", 99, "north", 1),
+            stock("rice", 4, None, 1),
+            stock("rice", 70, "south", 1, discontinued=True),
+            stock("nori", 3, None, 1, reserved_qty=3),
+            stock("soy", 8, None, 1, discontinued=True),
+        ],
+    }
+    told[ORDERS][0]["k"] = 99
+    (answer,) = scoring.score(planted.model(), planted.as_tables(told), planted.settings())
+    facts = {each["item_id"]: (each["name"], each["quantity"], each["available"]) for each in answer["next_order"]}
+    assert (facts["rice"], facts["tuna"]) == (("Sushi rice", 2.5, 29), ("Tuna", 1, None))
+    assert set(ALL_ITEMS) - set(facts) == {"miso", "nori", "soy"}
 
 
 def test_without_the_encoder_a_new_product_still_counts(served):

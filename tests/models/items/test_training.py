@@ -80,4 +80,5 @@ def test_gres_is_taught_nothing_of_the_orders_that_the_blend_is_weighed_on():
         if not run.holdout.holds(examples.buyers[row], examples.at[row])
     }
     assert len(held_out) > 100
-    assert taught == ordered[False]
+    assert len(taught) > 500
+    assert not taught & held_out
