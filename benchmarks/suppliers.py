@@ -10,6 +10,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.suppliers_lightfm import LightFmPeer
 from purveyor.models import ranking_metrics
 from purveyor.models.model_file import ModelFile
-from purveyor.models.suppliers import comparison, evaluation, storage, training
+from purveyor.models.suppliers import comparison, evaluation, scoring, storage, training
 from purveyor.models.suppliers.data.history import EventHistory
 from purveyor.models.suppliers.data.query import Query
 from purveyor.models.suppliers.data.vocabulary import Vocabulary
@@ -32,11 +33,11 @@ from purveyor.models.suppliers.ranking.scorer import largest
 from purveyor.models.suppliers.shortlist.shortlist import CHUNK, Shortlister
 from purveyor.models.suppliers.shortlist.supplier_index import SupplierIndex
 from purveyor.schemas.files import read_tables
-from purveyor.schemas.inputs import Supplier
+from purveyor.schemas.inputs import ProcurementEvent, Supplier
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.settings.suppliers import SupplierSettings
-from purveyor.schemas.tables import to_messages
-from purveyor.schemas.topics import EVENTS
+from purveyor.schemas.tables import to_messages, to_table
+from purveyor.schemas.topics import EVENTS, PARTICIPATIONS, SUPPLIERS
 from tests.real_data import REAL_DATA
 
 SETS = ("michigan", "italy", "assam")
@@ -107,7 +108,7 @@ def beside_lightfm(data: DataSet, peer_epochs: int) -> Column:
             break
 
     by_fm = partial(rank_by_fm, blend.vocabulary, blend.signals.fm)
-    shortlist = Shortlister(blend, SupplierIndex(), SETTINGS.suppliers).answer
+    shortlist = partial(answered, Shortlister(blend, SupplierIndex(), SETTINGS.suppliers))
     events = to_messages(EVENTS, data.new[EVENTS.name])
     predict = per_event(peer.predict, [peer.features([query]) for query in data.queries[:100]], 1)
     product = per_event(lambda some: top_ten(peer.product(some)), data.queries, CHUNK)
@@ -133,6 +134,10 @@ def beside_lightfm(data: DataSet, peer_epochs: int) -> Column:
     }
 
 
+def answered(shortlister: Shortlister, events: Sequence[ProcurementEvent]) -> list[Any]:
+    return list(shortlister.answers(events))
+
+
 def loaded(model: ModelFile) -> Blend:
     blend = storage.load(model)
     assert isinstance(blend, Blend)
@@ -151,10 +156,24 @@ def baselines(data: DataSet) -> Column:
 
 
 def replay(data: DataSet) -> Column:
-    rounds = comparison.Replay({EVENTS.name: data.whole}, SETTINGS, timedelta(14), timedelta(30))
+    rounds = comparison.Replay({EVENTS.name: data.whole}, SETTINGS, timedelta(90), timedelta(30))
     fit = comparison.contenders(SETTINGS.suppliers, "default", tuned=False, replayed=True)["Purveyor"]
     result = comparison.compare(rounds, {"": fit}, [10], SETTINGS.suppliers)
     return {"Events": f"{result.events:,}", "Retrainings": str(result.rounds), "NDCG@10": f"{result.lines[0].ndcg:.3f}"}
+
+
+def live(data: DataSet) -> Column:
+    """One model, and `score` on the new events: alone, and with each outcome a day after its event."""
+    model, new = training.train(data.past, SETTINGS), data.new[EVENTS.name]
+    answered = data.whole.tail(len(new)).select("event_id", "participants", at=pl.col("created_at") + timedelta(1))
+    parts = answered.explode("participants").rename({"participants": "supplier_id"}).with_columns(status=pl.lit("bid"))
+    told = {PARTICIPATIONS.name: to_table(PARTICIPATIONS, to_messages(PARTICIPATIONS, parts))}
+    column = {}
+    for name, tables in ("no outcomes", data.new), ("outcomes a day later", {**data.new, **told}):
+        lists = {one["event_id"]: one["suppliers"] for one in scoring.score(model, tables, SETTINGS)}
+        rankings = [[entry["supplier_id"] for entry in lists[query.event_id]] for query in data.queries]
+        column[f"NDCG@10, {name}"] = f"{data.ndcg(rankings):.3f}"
+    return column
 
 
 def selection(data: DataSet) -> Column:
@@ -193,18 +212,29 @@ def scale(data: DataSet) -> Column:
     model, seconds = timed(lambda: training.train({EVENTS.name: events}, SETTINGS))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     blend, asked = loaded(model), to_messages(EVENTS, events.sample(512, seed=0))
-    directory = SupplierIndex(
+    entries = (
         Supplier(supplier_id=supplier, description=text[:200], regions=[f"r{n % 50}"], blocked=n % 100 == 0)
         for n, (supplier, text) in enumerate(zip(blend.suppliers, events["description"], strict=False))
     )
+    directory = SupplierIndex()
+    directory.read({SUPPLIERS.name: to_table(SUPPLIERS, entries)}, layer=0)
+    latest = EventHistory.of({EVENTS.name: events.sort("created_at").tail(SETTINGS.suppliers.recent_events)})
+    recent = [replace(latest.outcome(row), event_id=f"recent {row}") for row in range(len(latest))]
     column = {
         "Events, suppliers": f"{len(events):,}, {len(blend.suppliers):,}",
         "Whole training, s": f"{seconds:.0f}",
         "Peak memory, GB": f"{peak / 1e9:.1f}",
         "Model file, MB": f"{len(model.to_bytes()) / 1e6:.0f}",
     }
-    for name, entries in ("no directory", SupplierIndex()), ("all in the directory", directory):
-        answer = Shortlister(blend, entries, SETTINGS.suppliers).answer
+    for name, index, outcomes in (
+        ("no directory", SupplierIndex(), []),
+        ("all in the directory", directory, []),
+        ("and 1,000 recent outcomes", directory, recent[-1000:]),
+        (f"and {len(recent):,} recent outcomes", directory, recent),
+    ):
+        shortlister = Shortlister(blend, index, SETTINGS.suppliers)
+        shortlister.learn(outcomes)
+        answer = partial(answered, shortlister)
         column[f"Shortlist, ms, {name}: alone, batched"] = (
             f"{per_event(answer, asked, 1):.1f}, {per_event(answer, asked, 256):.1f}"
         )
@@ -220,15 +250,15 @@ def markdown(columns: dict[str, Column]) -> Iterable[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", nargs="+", choices=SETS)
+    parser.add_argument("--sets", nargs="+", choices=(*SETS, "freight"))
     parser.add_argument("--peer-epochs", type=int, default=60, help="the most that LightFM is fitted for")
     flags = parser.add_mutually_exclusive_group()
-    for measure in baselines, replay, selection, scale:
+    for measure in baselines, replay, live, selection, scale:
         flags.add_argument(f"--{measure.__name__}", dest="measure", action="store_const", const=measure)
     given = parser.parse_args()
     if not REAL_DATA.is_dir():
         sys.exit("Skipped: no real data. Set PURVEYOR_REAL_DATA.")
-    names = given.sets or (["assam"] if given.measure is scale else SETS)
+    names = given.sets or {scale: ["assam"], live: [*SETS, "freight"]}.get(given.measure, SETS)
     chosen = given.measure or partial(beside_lightfm, peer_epochs=given.peer_epochs)
     with threadpool_limits(1):
         print(*markdown({name: chosen(DataSet(name)) for name in names}), sep="\n")

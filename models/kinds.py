@@ -91,7 +91,12 @@ class ModelKind:
 KINDS: dict[str, ModelKind] = {
     kind.name: kind
     for kind in (
-        ModelKind("suppliers", (topics.EVENTS, topics.PARTICIPATIONS, topics.SUPPLIERS), topics.RANKINGS, "ndcg10"),
+        ModelKind(
+            "suppliers",
+            (topics.EVENTS, topics.PARTICIPATIONS, topics.SUPPLIERS, topics.DECISIONS),
+            topics.RANKINGS,
+            "ndcg10",
+        ),
         ModelKind(
             "items",
             (topics.ORDERS, topics.PRODUCTS, topics.ITEMS, topics.BUYERS),

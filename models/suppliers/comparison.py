@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -12,12 +13,15 @@ from purveyor.models import ranking_metrics
 from purveyor.models.kinds import NotEnoughData, Progress, silent
 from purveyor.models.model_file import Recipe
 from purveyor.models.suppliers import evaluation
-from purveyor.models.suppliers.data.history import EventHistory, events_in_order
+from purveyor.models.suppliers.data.history import EventHistory, KnownOutcomes, events_in_order, outcomes, queries_of
+from purveyor.models.suppliers.data.names import merges_in
+from purveyor.models.suppliers.data.query import DAY, Query
 from purveyor.models.suppliers.fm.fit import BprSettings
 from purveyor.models.suppliers.fm.paper import PaperModel
 from purveyor.models.suppliers.ranking.blend import Blend
 from purveyor.models.suppliers.ranking.scorer import SupplierScorer
 from purveyor.models.suppliers.shortlist.fallback import MostActive
+from purveyor.models.suppliers.shortlist.shortlist import Shortlister
 from purveyor.models.suppliers.shortlist.supplier_index import SupplierIndex
 from purveyor.models.suppliers.training import FEWEST_EVENTS, fit_blend
 from purveyor.schemas.settings import Settings
@@ -57,7 +61,7 @@ class Comparison:
 
 
 def contenders(settings: SupplierSettings, recipe: Recipe, *, tuned: bool, replayed: bool) -> Contenders:
-    """With `tuned`, each BPR fit is chosen by inner folds. With `replayed`, the blend keeps its first ranker."""
+    """With `tuned`, each BPR fit is chosen by inner folds. With `replayed`, the blend keeps its first rankers."""
 
     def bpr(history: EventHistory, language: str | None) -> SupplierScorer:
         return PaperModel.fit(history, language, _tune(history, language, settings) if tuned else BprSettings())
@@ -66,7 +70,7 @@ def contenders(settings: SupplierSettings, recipe: Recipe, *, tuned: bool, repla
 
     def blend(history: EventHistory) -> SupplierScorer:
         nonlocal latest
-        latest = fit_blend(history, settings, ranker=latest.ranker if latest and replayed else None)
+        latest = fit_blend(history, settings, earlier=latest if replayed else None)
         return latest
 
     paper = partial(bpr, language=settings.paper_language)
@@ -100,6 +104,7 @@ class Replay:
     """The latest fifth of the events, met in order by a model that is retrained `every` so often.
 
     Each model knows the events that are at least `delay` old, and no participation that is dated after its training.
+    Until the next, it is told each outcome once the event is `delay` old and the participation's own time has come.
     """
 
     def __init__(self, tables: Tables, settings: Settings, every: timedelta, delay: timedelta) -> None:
@@ -111,6 +116,22 @@ class Replay:
             raise NotEnoughData("A replay needs events with times. Give them `created_at`.")
         periods = judged.group_by(period=(pl.col("created_at") - start).dt.total_seconds() // every.total_seconds())
         self._periods = [(start + number * every, ids) for number, ids in periods.agg("event_id").sort("period").rows()]
+        mentions = outcomes(tables).join(self._events.select("event_id", "created_at"), on="event_id")
+        known = pl.max_horizontal(pl.col("created_at") + delay, evaluation.dated_at(mentions)).dt.epoch("s") / DAY
+        self._mentions = mentions.select(
+            "event_id", pl.col("supplier_id").replace(merges_in(tables)), "stage", day=known
+        ).sort("day", maintain_order=True)
+        self._queries = queries_of(tables, mentions)
+
+    def rankings(self, shortlister: Shortlister, queries: Sequence[Query], k: int) -> list[list[str]]:
+        """For one round's queries, oldest first."""
+        known, told, lists = KnownOutcomes(self._queries), 0, []
+        days = self._mentions["day"].to_numpy()
+        for due, group in groupby(queries, key=lambda query: int(days.searchsorted(query.day, "right"))):
+            shortlister.learn(known.add(self._mentions[told:due].drop("day").iter_rows()))
+            lists += evaluation.listed(shortlister, list(group), k)
+            told = due
+        return lists
 
     def __len__(self) -> int:
         return len(self._periods)
@@ -142,9 +163,12 @@ def compare(
         wanted += participants
         for turn, (name, fit) in enumerate(fits.items()):
             progress(f"{name}, round {number + 1} of {len(rounds)}", (number + turn / len(fits)) / len(rounds))
-            # The baselines are the paper's, with no directory and no selection.
-            own = (settings, directory) if turn == 0 else (SupplierSettings(), None)
-            ranked[name] += evaluation.rankings(fit(past), queries, max(ks), *own)
+            # The baselines are the paper's, with no directory, no selection and no learning between trainings.
+            if turn > 0:
+                ranked[name] += evaluation.rankings(fit(past), queries, max(ks), SupplierSettings())
+            else:
+                rank = rounds.rankings if isinstance(rounds, Replay) else evaluation.listed
+                ranked[name] += rank(Shortlister(fit(past), directory or SupplierIndex(), settings), queries, max(ks))
     counts, lines = list(map(len, wanted)), []
     for name, lists in ranked.items():
         found = ranking_metrics.hits(lists, wanted, max(ks))

@@ -13,28 +13,31 @@ from purveyor.models.kinds import NotEnoughData
 from purveyor.models.model_file import ModelFile
 from purveyor.models.suppliers import storage
 from purveyor.models.suppliers.data.history import EventHistory, events_in_order, outcomes
-from purveyor.models.suppliers.data.query import Query
+from purveyor.models.suppliers.data.query import Conditions, Query
 from purveyor.models.suppliers.ranking.scorer import SupplierScorer
 from purveyor.models.suppliers.shortlist.fallback import MostActive
-from purveyor.models.suppliers.shortlist.shortlist import Shortlister
+from purveyor.models.suppliers.shortlist.shortlist import Shortlister, Wanted
 from purveyor.models.suppliers.shortlist.supplier_index import SupplierIndex
 from purveyor.models.suppliers.training import FEWEST_EVENTS
-from purveyor.schemas.inputs import Requirements
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.settings.suppliers import SupplierSettings
-from purveyor.schemas.tables import RECEIVED_AT, Tables, table_of, to_messages
+from purveyor.schemas.tables import RECEIVED_AT, Tables, table_of
 from purveyor.schemas.topics import EVENTS, PARTICIPATIONS, SUPPLIERS
 
 RECENT_SHARE = 0.2
 FEWEST_RECENT = 5
 
 
+def dated_at(table: pl.DataFrame) -> pl.Expr:
+    """A participation's own time. One that only bears the time of its sending has none, and goes with its event."""
+    if RECEIVED_AT not in table.columns:
+        return pl.col("at")
+    return pl.when(((pl.col("at") - pl.col(RECEIVED_AT)).abs() > timedelta(seconds=1)).fill_null(True)).then("at")
+
+
 def known_by(participations: pl.DataFrame, time: datetime) -> pl.DataFrame:
-    """Without those that are dated later. One that only bears the time of its sending goes with its event."""
-    later = pl.col("at") > time
-    if RECEIVED_AT in participations.columns:
-        later &= ((pl.col("at") - pl.col(RECEIVED_AT)).abs() > timedelta(seconds=1)).fill_null(True)
-    return participations.filter(~later.fill_null(False))
+    """Without those that are dated later."""
+    return participations.remove(dated_at(participations) > time)
 
 
 def split(tables: Tables, settings: Settings, since: datetime | None = None) -> tuple[Tables, Tables]:
@@ -66,7 +69,9 @@ def cases(history: EventHistory) -> tuple[list[Query], list[set[str]]]:
 
 def directory_of(tables: Tables) -> SupplierIndex:
     """Without its blocks, which are today's and say nothing of who could bid in the past."""
-    return SupplierIndex(to_messages(SUPPLIERS, table_of(SUPPLIERS, tables).drop("blocked")))
+    directory = SupplierIndex()
+    directory.read({SUPPLIERS.name: table_of(SUPPLIERS, tables).drop("blocked")}, layer=0)
+    return directory
 
 
 def rankings(
@@ -77,17 +82,18 @@ def rankings(
     directory: SupplierIndex | None = None,
 ) -> list[list[str]]:
     """The ids on each query's shortlist. `include` is ignored, as it gives part of the answer away."""
-    shortlister = Shortlister(scorer, directory or SupplierIndex(), settings)
-    asked = [(replace(query, requirements=_filters(query, directory)), k) for query in queries]
-    return [[entry["supplier_id"] for entry in found["suppliers"]] for found in shortlister.lists(asked)]
+    return listed(Shortlister(scorer, directory or SupplierIndex(), settings), queries, k)
 
 
-def _filters(query: Query, directory: SupplierIndex | None) -> Requirements | None:
-    if query.requirements is None:
-        return None
-    # With no directory to meet them in, regions and capabilities would empty every list.
-    ignored = ["include"] if directory and directory.slots else ["include", "regions", "capabilities"]
-    return query.requirements.model_copy(update=dict.fromkeys(ignored))
+def listed(shortlister: Shortlister, queries: Sequence[Query], k: int) -> list[list[str]]:
+    def filters(conditions: Conditions) -> Conditions:
+        # With no directory to meet them in, regions and capabilities would empty every list.
+        return (
+            replace(conditions, include=()) if shortlister.directory.slots else Conditions(exclude=conditions.exclude)
+        )
+
+    wanted = [Wanted(replace(query, conditions=filters(query.conditions)), k, explained=False) for query in queries]
+    return [[entry["supplier_id"] for entry in found.entries] for found in shortlister.lists(wanted)]
 
 
 def judge(

@@ -15,13 +15,11 @@ from purveyor.models.suppliers.fm.fit import BprSettings
 from purveyor.models.suppliers.fm.paper import PaperModel
 from purveyor.models.suppliers.ranking.backtests import CUTS, backtest, fit_signals
 from purveyor.models.suppliers.ranking.blend import Blend
-from purveyor.models.suppliers.ranking.fit import RankerExamples, fit_ranker
-from purveyor.models.suppliers.ranking.ranker import Ranker
+from purveyor.models.suppliers.ranking.fit import RankerExamples, fit_ranker, untrained, widened
 from purveyor.models.suppliers.ranking.scorer import SupplierScorer
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.settings.suppliers import SupplierSettings
-from purveyor.schemas.tables import Tables, table_of
-from purveyor.schemas.topics import SUPPLIERS
+from purveyor.schemas.tables import Tables
 
 FEWEST_EVENTS = 10
 
@@ -49,28 +47,31 @@ def train(tables: Tables, settings: Settings, *, recipe: Recipe = "default", pro
         data_until=_time(history.queries[-1]),
         settings=settings.suppliers.model_dump(),
     )
-    directory = table_of(SUPPLIERS, tables).unique("supplier_id", keep="last", maintain_order=True)
-    entries = directory.select("supplier_id", "description", "regions", "capabilities", "blocked").to_dicts()
-    return ModelFile(card, storage.to_tensors(scorer, entries))
+    return ModelFile(card, storage.to_tensors(scorer, tables))
 
 
 def fit_blend(
-    history: EventHistory, settings: SupplierSettings, progress: Progress = silent, ranker: Ranker | None = None
+    history: EventHistory, settings: SupplierSettings, progress: Progress = silent, earlier: Blend | None = None
 ) -> Blend:
-    """With a `ranker` from an earlier fit, only the signals are fitted."""
+    """With an `earlier` blend, its rankers are kept and only the signals are fitted."""
     # The products are small: more threads are no faster, and would change the rounding from machine to machine.
     with threadpool_limits(1, "blas"):
         progress("Reading descriptions", 0.05)
         vocabulary, encoded = Vocabulary.learn(history.queries)
-        if ranker is None:
-            lessons: list[RankerExamples] = []
+        if earlier is None:
+            frozen: list[RankerExamples] = []
+            with_recent: list[RankerExamples] = []
             for number, cut in enumerate(CUTS):
-                progress("Rehearsing on earlier events", 0.1 + 0.6 * number / len(CUTS))
-                lessons += backtest(history, encoded, vocabulary, settings, cut)
-            progress("Fitting the ranker", 0.7)
-            ranker = fit_ranker(lessons)
+                progress("Backtesting on earlier events", 0.1 + 0.6 * number / len(CUTS))
+                examples = backtest(history, encoded, vocabulary, settings, cut)
+                frozen, with_recent = frozen + examples[0], with_recent + examples[1]
+            progress("Fitting the rankers", 0.7)
+            ranker = fit_ranker(untrained(frozen), frozen)
+            recent_ranker = fit_ranker(widened(ranker, with_recent), with_recent)
+        else:
+            ranker, recent_ranker = earlier.ranker, earlier.recent_ranker
         progress("Fitting the FM on all events", 0.8)
-        return Blend(vocabulary, fit_signals(history, encoded, vocabulary, settings), ranker)
+        return Blend(vocabulary, fit_signals(history, encoded, vocabulary, settings), ranker, recent_ranker)
 
 
 def _time(query: Query) -> datetime | None:

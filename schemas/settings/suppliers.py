@@ -20,5 +20,7 @@ class SupplierSettings(Group):
     """The same, for a contract awarded."""
     fulfilled_weight: float = Field(1.5, gt=0, le=100)
     """The same, for a contract fulfilled."""
+    recent_events: int = Field(20_000, ge=0, le=1_000_000)
+    """So many of the latest events are kept, so that their outcomes count before the next training."""
     paper_language: str = "en"
     """The ISO 639-1 code of the language that `--recipe paper` lemmatises. The default recipe needs none."""

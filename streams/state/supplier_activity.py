@@ -9,6 +9,7 @@ from redis.asyncio import Redis
 from purveyor.schemas.settings import Settings
 from purveyor.streams.kafka.batch import Batch
 from purveyor.streams.state.offsets import StateOffsets, lua
+from purveyor.streams.state.recent_outcomes import forget_in_recent
 from purveyor.streams.state.redis import redis_key
 
 MOST_ACTIVE = 5000  # suppliers that the plain rule chooses among
@@ -50,3 +51,8 @@ class ActivityState:
 async def forget_supplier(redis: Redis, settings: Settings, supplier_id: str) -> None:
     await redis.delete(_log_key(settings, supplier_id))
     await redis.zrem(_ranking_key(settings), supplier_id)
+    await forget_in_recent(redis, settings, "supplier", supplier_id)
+
+
+async def forget_purchaser(redis: Redis, settings: Settings, purchaser_id: str) -> None:
+    await forget_in_recent(redis, settings, "purchaser", purchaser_id)

@@ -23,7 +23,7 @@ from purveyor.streams.kafka.cluster import Cluster, ensure_topics
 from purveyor.streams.kafka.producer import Publisher
 from purveyor.streams.kafka.topic_reader import reading
 from purveyor.streams.state.buyers import forget_buyer
-from purveyor.streams.state.supplier_activity import forget_supplier
+from purveyor.streams.state.supplier_activity import forget_purchaser, forget_supplier
 from purveyor.streams.store import Store
 
 _UNFINISHED = "forgotten/unfinished"
@@ -31,6 +31,7 @@ _PATIENCE = 30  # seconds
 # The job whose state in Redis can name someone, with the topics that it is made from, and how to clear it.
 _STATE = {
     "supplier": ("suppliers", (topics.EVENTS, topics.PARTICIPATIONS), forget_supplier),
+    "purchaser": ("suppliers", (topics.EVENTS, topics.PARTICIPATIONS), forget_purchaser),
     "buyer": ("items", (topics.ORDERS, topics.PRODUCTS), forget_buyer),
 }
 

@@ -1,7 +1,8 @@
 """Endless numbered messages of the three jobs, and what is due for them.
 
 They are made so that timing cannot change an answer. Each key stays on one partition. A buyer sends orders or lists
-products, never both, since two topics have no order between them. Both backorder models put each snapshot on the same
+products, never both, since two topics have no order between them. For the same reason, participations are in
+events that never come. Both backorder models put each snapshot on the same
 side of their thresholds, so the alerts are the same whenever a swap comes.
 """
 
@@ -91,6 +92,7 @@ class Messages:
         again = self._rng.sample(self._recent, min(300, len(self._recent)))
         # A message that is published again is answered again, under a new id.
         self.buyers.update(message.key for message in again if message.topic == topics.ORDERS.name)
+        self.events += [message.key for message in again if message.topic == topics.EVENTS.name]
         return again
 
     def late(self):
@@ -138,7 +140,7 @@ class Messages:
 
     def _participation(self):
         number = next(self._numbers[topics.PARTICIPATIONS])
-        part = {"event_id": f"E-{number}", "supplier_id": self._rng.choice(self._suppliers), "status": "bid"}
+        part = {"event_id": f"P-{number}", "supplier_id": self._rng.choice(self._suppliers), "status": "bid"}
         return _message(topics.PARTICIPATIONS, number, part | {"at": END + timedelta(minutes=number)})
 
     def _order(self):

@@ -15,7 +15,14 @@ from tests.running import Subscriber
 
 PUBLISHED = (ALERTS, RANKINGS, RECOMMENDATIONS, DEAD_LETTERS)
 _OPEN, _CLOSED = "alerts:open", "alerts:closed"
-_STATE = ("ledger", "alerts", "activity", "buyers", "popular-items")  # the other keys are caches and signs of life
+_STATE = (
+    "ledger",
+    "alerts",
+    "activity",
+    "recent",
+    "buyers",
+    "popular-items",
+)  # the other keys are caches and signs of life
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Past events, joined with who took part in them."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -8,7 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from purveyor.models.recency import latest
-from purveyor.models.suppliers.data.query import Query, event_query, lot_ids, lot_query
+from purveyor.models.suppliers.data.names import merges_in
+from purveyor.models.suppliers.data.query import EventOutcome, Query, event_query, lot_ids, lot_query
 from purveyor.models.suppliers.data.sparse_rows import SparseRows
 from purveyor.schemas.inputs import Participation, ProcurementEvent
 from purveyor.schemas.settings.suppliers import SupplierSettings
@@ -24,6 +27,11 @@ INLINE = {"invited": INVITED, "participants": BID, "winners": AWARDED, "fulfille
 IN_LOTS = ("participants", "winners")
 UNDATED_DAYS = 730  # events with no times are spread over this long, in row order
 _WHOLE = ""  # in place of a lot's id
+
+
+def stage_weights(settings: SupplierSettings) -> list[float]:
+    """By stage, how much a part counts."""
+    return [0, settings.invited_weight, 1, settings.awarded_weight, settings.fulfilled_weight]
 
 
 def _received(table: pl.DataFrame) -> pl.Expr:
@@ -63,13 +71,17 @@ def outcomes(tables: Tables) -> pl.DataFrame:
     return pl.concat([*inline, *in_lots, reported]).drop_nulls("supplier_id")
 
 
-def suppliers_in(message: ProcurementEvent | Participation | None) -> list[str]:
-    """Those that `outcomes` would find in one message."""
-    if not isinstance(message, ProcurementEvent):
-        return [message.supplier_id] if message else []
-    lists = [getattr(message, field) for field in INLINE]
-    lists += [getattr(lot, field) for lot in message.lots or () for field in IN_LOTS]
-    return [supplier for listed in lists for supplier in listed or ()]
+def stages_in(message: ProcurementEvent | Participation) -> dict[str, int]:
+    """By supplier, the furthest stage that `outcomes` would find in one message."""
+    if isinstance(message, Participation):
+        return {message.supplier_id: STATUSES[message.status]}
+    parts = message, *(message.lots or ())
+    return {
+        supplier: stage
+        for field, stage in INLINE.items()
+        for part in parts
+        for supplier in getattr(part, field, ()) or ()
+    }
 
 
 def events_in_order(tables: Tables) -> pl.DataFrame:
@@ -82,6 +94,29 @@ def events_in_order(tables: Tables) -> pl.DataFrame:
         .with_columns(pl.col("created_at").forward_fill().backward_fill())
         .sort("created_at", maintain_order=True)
     )
+
+
+def queries_of(tables: Tables, mentions: pl.DataFrame) -> dict[str, Query]:
+    """By id, the events that have any of these mentions of suppliers."""
+    events = events_in_order(tables).join(mentions, on="event_id", how="semi")
+    described = to_messages(EVENTS, events.drop(*INLINE, "requirements", "supplier_names"))
+    return {event.event_id: event_query(event) for event in described}
+
+
+class KnownOutcomes:
+    """Outcomes as they grow in a replay, a mention at a time."""
+
+    def __init__(self, queries: Mapping[str, Query]) -> None:
+        self._queries = queries
+        self._stages: defaultdict[str, dict[str, int]] = defaultdict(dict)
+
+    def add(self, mentions: Iterable[tuple[str, str, int]]) -> list[EventOutcome]:
+        """Takes event, supplier and stage, and gives the outcomes that changed."""
+        changed = {}
+        for event_id, supplier, stage in mentions:
+            changed[event_id] = stages = self._stages[event_id]
+            stages[supplier] = max(stages.get(supplier, 0), stage)
+        return [EventOutcome(name, self._queries.get(name), stages.copy()) for name, stages in changed.items()]
 
 
 @dataclass(frozen=True)
@@ -100,12 +135,12 @@ class EventHistory:
     def of(cls, tables: Tables) -> Self:
         from scipy.sparse import csr_array  # workers import this module, and need no SciPy
 
-        mentions = outcomes(tables)
+        mentions = outcomes(tables).with_columns(pl.col("supplier_id").replace(merges_in(tables)))
         events = events_in_order(tables).join(mentions, on="event_id", how="semi", maintain_order="left")
         mentions = mentions.join(events.select("event_id"), on="event_id", how="semi")
         lots_known = set(mentions.drop_nulls("lot").select("event_id", "lot").iter_rows())
         queries, event_ids, lots = [], [], []
-        for event in to_messages(EVENTS, events.drop(*INLINE)):
+        for event in to_messages(EVENTS, events.drop(*INLINE, "supplier_names")):
             whole = event_query(event)
             known = [(n, lot) for n, lot in lot_ids(event) if (event.event_id, n) in lots_known]
             queries += [whole, *(lot_query(event, whole, lot) for _, lot in known)]
@@ -158,8 +193,12 @@ class EventHistory:
         start, end = self.stages.indptr[row : row + 2]
         return [self.suppliers[column] for column in self.stages.indices[start:end]]
 
+    def outcome(self, row: int) -> EventOutcome:
+        stages = self.stages.data[slice(*self.stages.indptr[row : row + 2])].tolist()
+        query = replace(self.queries[row], day=self.days[row])
+        return EventOutcome(self.event_ids[row], query, dict(zip(self.participants(row), stages, strict=True)))
+
     def weights(self, settings: SupplierSettings) -> SparseRows:
         """Cases by suppliers: how much each part counts."""
-        worth = [0, settings.invited_weight, 1, settings.awarded_weight, settings.fulfilled_weight]
-        stages = self.stages
+        worth, stages = stage_weights(settings), self.stages
         return SparseRows(np.array(worth, np.float32)[stages.data], stages.indices, stages.indptr, stages.shape[1])

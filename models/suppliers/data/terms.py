@@ -20,6 +20,25 @@ def stem(word: str) -> str:
     return word[:STEM] + "-" if len(word) >= STEM else word
 
 
+STOP_WORDS = frozenset(
+    """
+    a about above after against all along also among an and any are as at based be been before being below between both
+    but by can during each etc for from has have in including inside into is it its may more near new no not of off on
+    onto or other others our out over per shall should such than that the their these this those through to under up
+    upon various via was were which will with within without
+    bid bids contract contracts item items needed procurement provide providing provision purchase quotation request
+    required service services supplied supplies supply supplying tender tenders urgent work works
+    affidamento agli alla alle appalto con dal dalla degli dei del dell della delle fornitura gara lavori nel nella per
+    presso servizi servizio sul sulla una
+    aux avec dans des fourniture les marche par pour prestations sur travaux une
+    contrato las los obras para por servicio servicios suministro
+    das dem den der die eine fur leistungen lieferung mit und von zum zur
+    """.split()  # noqa: SIM905
+)
+"""Words that say nothing of what is bought. They still count in a score, but are never given as its reason."""
+STOP_TERMS = STOP_WORDS | set(map(stem, STOP_WORDS))
+
+
 def text_terms(text: str) -> set[str]:
     """Words, pairs of words, and the first letters of long words, which stand in for a stemmer in any language."""
     found = words(text)

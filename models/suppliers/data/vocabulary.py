@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from purveyor.models.suppliers.data.query import Query
 from purveyor.models.suppliers.data.sparse_rows import SparseRows
 from purveyor.models.suppliers.data.terms import FACETS, facets, stem, text_terms
+from purveyor.models.text import words
 
 MOST_TERMS = 150_000
 LONGEST_TERM = 60  # characters, of a term from text
@@ -71,6 +72,9 @@ class Vocabulary:
         """About the share of the texts that hold the word, in any form."""
         column = self._columns.get(stem(word))
         return 0 if column is None else math.exp(-self.idf[column])
+
+    def unknown_words(self, text: str) -> list[str]:
+        return sorted({word for word in words(text) if word not in self._columns and len(word) <= LONGEST_TERM})
 
     def encode(self, queries: Sequence[Query]) -> Encoded:
         """Text is TF-IDF with binary counts, scaled to length 1. Facets have a fixed weight."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from purveyor.models.suppliers.data.history import EventHistory
-from purveyor.models.suppliers.data.query import Query
+from purveyor.models.suppliers.data.query import EventOutcome, Query
 from purveyor.models.suppliers.data.sparse_rows import SparseRows
 from purveyor.models.suppliers.fm.fit import BprSettings, fit_bpr
 from purveyor.models.suppliers.fm.model import FactorizationMachine, Floats
@@ -25,6 +25,7 @@ from purveyor.models.suppliers.ranking.scorer import (
     events_in_words,
 )
 from purveyor.schemas.errors import UserError
+from purveyor.schemas.settings.suppliers import SupplierSettings
 
 
 def _features(query: Query, language: str | None) -> dict[str, float]:
@@ -76,6 +77,9 @@ class PaperModel:
 
     def commonness(self, word: str) -> float:
         return 0
+
+    def learn(self, outcomes: Sequence[EventOutcome], settings: SupplierSettings) -> None:
+        """The paper's model learns only in training."""
 
     def score(self, queries: Sequence[Query], limits: Sequence[Limits], count: int) -> ScoredSuppliers:
         x = _matrix([_features(query, self.language) for query in queries], self._columns)

@@ -1,14 +1,18 @@
-"""Rehearses the future inside the history: signals fitted up to a past day meet the events that followed it."""
+"""Backtests inside the history: signals fitted up to a past day meet the events that followed it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from purveyor.models.suppliers.data.history import EventHistory
+from purveyor.models.suppliers.data.query import EventOutcome
 from purveyor.models.suppliers.data.vocabulary import Encoded, Vocabulary
 from purveyor.models.suppliers.fm.fit import fit_softmax
+from purveyor.models.suppliers.ranking.evidence import RecentView, gather
 from purveyor.models.suppliers.ranking.features import SupplierFeatures
 from purveyor.models.suppliers.ranking.fit import RankerExamples
+from purveyor.models.suppliers.ranking.recent_events import RecentEvents
 from purveyor.models.suppliers.ranking.similar_events import PastEvents
 from purveyor.models.suppliers.ranking.track_records import TrackRecords
 from purveyor.schemas.settings.suppliers import SupplierSettings
@@ -16,7 +20,14 @@ from purveyor.schemas.settings.suppliers import SupplierSettings
 CUTS = (0.6, 0.75, 0.88)  # shares of the history
 HORIZON = 0.25  # the share that follows each cut
 MOST_QUERIES = 3000  # after each cut
-LESSON = 32  # queries
+TURNOVERS = ((0, 1000), (0.5, 600))
+"""For the examples with recent events: a share of the suppliers that hand their work to newcomers, and the queries.
+
+A history in which the suppliers never changed would otherwise teach nothing about a market in which they do.
+"""
+_SUCCESSOR = "\0successor"
+DELAYS = np.geomspace(0.25, 90, 50)  # days until an outcome is known; each query draws one
+BATCH = 32  # queries
 _PERFECT_DCG = (1 / np.log2(np.arange(10) + 2)).cumsum().astype(np.float32)
 
 
@@ -44,21 +55,47 @@ def _boundary(history: EventHistory, share: float) -> int:
 
 def backtest(
     history: EventHistory, encoded: Encoded, vocabulary: Vocabulary, settings: SupplierSettings, cut: float
-) -> Iterator[RankerExamples]:
-    start = _boundary(history, cut)
-    earlier = np.arange(start)
+) -> tuple[list[RankerExamples], list[RankerExamples]]:
+    """Examples that know nothing after the cut, and examples that also know the outcomes up to a little before them."""
+    start, rng = _boundary(history, cut), np.random.default_rng(0)
+    earlier, later = np.arange(start), np.arange(start, min(start + int(HORIZON * len(history)), len(history)))
     signals = fit_signals(history.take(earlier), encoded.take(earlier), vocabulary, settings)
-    gains = history.weights(settings).to_scipy()
-    sizes = np.diff(gains.indptr)
-    gains = gains[:, np.unique(history.stages[earlier].indices)]
-    later = np.arange(start, min(start + int(HORIZON * len(history)), len(history)))
-    later = np.random.default_rng(0).permutation(later)[:MOST_QUERIES]
-    for rows in np.array_split(later, 1 + len(later) // LESSON):
-        evidence = signals.gather(encoded.take(rows), history.days[rows])
-        yield RankerExamples(
-            evidence.neighbours.likeness,
-            evidence.features,
-            evidence.took_part,
-            np.take_along_axis(gains[rows].toarray(), evidence.suppliers, axis=1),
-            1 / _PERFECT_DCG[np.minimum(sizes[rows], 10) - 1],
-        )
+    columns = {supplier: column for column, supplier in enumerate(history.suppliers)}
+    weights = history.weights(settings).to_scipy()
+    sizes = np.diff(weights.indptr)
+
+    def batches(most: int, recent: RecentEvents | None, replaced: Collection[str] = ()) -> Iterator[RankerExamples]:
+        suppliers = recent.suppliers if recent else signals.suppliers
+        gains = weights[:, [columns[supplier.removesuffix(_SUCCESSOR)] for supplier in suppliers]]
+        active = np.array([supplier not in replaced for supplier in suppliers])
+        some = rng.permutation(later)[:most]
+        for rows in np.array_split(some, 1 + len(some) // BATCH):
+            own, days, view = encoded.take(rows), history.days[rows], None
+            if recent:
+                queries = [replace(history.queries[row], day=day) for row, day in zip(rows, days.tolist(), strict=True)]
+                view = RecentView(recent, queries, own, rng.choice(DELAYS, len(rows)).tolist())
+            evidence = gather(signals, own, days, recent=view)
+            counted = evidence.allowed & active[evidence.suppliers]
+            yield RankerExamples(
+                evidence.likeness,
+                evidence.features,
+                evidence.took_part,
+                evidence.absent,
+                np.take_along_axis(gains[rows].toarray(), evidence.suppliers, axis=1) * counted,
+                1 / _PERFECT_DCG[np.minimum(sizes[rows], 10) - 1],
+            )
+
+    frozen = list(batches(MOST_QUERIES, None))
+    with_recent: list[RankerExamples] = []
+    outcomes = [history.outcome(row) for row in later[~history.is_lot[later]]]
+    for share, most in TURNOVERS:
+        replaced = {supplier for supplier in signals.suppliers if rng.random() < share}
+        recent = RecentEvents(vocabulary, signals)
+        recent.learn((_with_successors(outcome, replaced) for outcome in outcomes), settings)
+        with_recent += batches(most, recent, replaced)
+    return frozen, with_recent
+
+
+def _with_successors(outcome: EventOutcome, replaced: Collection[str]) -> EventOutcome:
+    stages = {supplier + _SUCCESSOR * (supplier in replaced): stage for supplier, stage in outcome.stages.items()}
+    return replace(outcome, stages=stages)

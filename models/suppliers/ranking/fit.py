@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from purveyor.models.suppliers.fm.model import Floats
 from purveyor.models.suppliers.ranking.ranker import HEADS, VOTE_FLOOR, Pass, Perceptron, Ranker, Scale, chance
@@ -22,6 +23,7 @@ class RankerExamples:
     likeness: Floats
     features: Floats
     took_part: Floats
+    absent: NDArray[np.bool_]
     gains: Floats  # queries by candidates: the weight of its part in the event, or 0
     worth: Floats  # by query: one over the DCG of a perfect list
 
@@ -32,13 +34,24 @@ def _perceptron(linear: Floats, units: int, rng: np.random.Generator) -> Percept
     return Perceptron(hidden, np.zeros(units, np.float32), np.zeros((units, outputs), np.float32), linear)
 
 
-def untrained(lessons: Sequence[RankerExamples]) -> Ranker:
+def _rows(batches: Sequence[RankerExamples]) -> list[Floats]:
+    """Their likeness, a row a neighbour, and their features, a row a candidate."""
+    return [
+        np.concatenate([batch.likeness[~batch.absent] for batch in batches]),
+        np.concatenate([batch.features.reshape(-1, batch.features.shape[2]) for batch in batches]),
+    ]
+
+
+def widened(ranker: Ranker, batches: Sequence[RankerExamples]) -> Ranker:
+    """Where the fitting on examples with recent events starts."""
+    likeness, features = _rows(batches[:: 1 + len(batches) // 50])
+    return ranker.widened(likeness[:, len(ranker.likeness_scale.mean) :], features[:, len(ranker.feature_scale.mean) :])
+
+
+def untrained(batches: Sequence[RankerExamples]) -> Ranker:
     """A sensible blend of the FM and the most similar events, which is what a very short history is left with."""
-    rng, sample = np.random.default_rng(0), lessons[:: 1 + len(lessons) // 50]
-    likeness_scale, feature_scale = (
-        Scale.of(np.concatenate([array.reshape(-1, array.shape[2]) for array in arrays]))
-        for arrays in ([lesson.likeness for lesson in sample], [lesson.features for lesson in sample])
-    )
+    rng, sample = np.random.default_rng(0), batches[:: 1 + len(batches) // 50]
+    likeness_scale, feature_scale = map(Scale.of, _rows(sample))
     attention = np.zeros((len(likeness_scale.mean), HEADS), np.float32)
     attention[1] = np.linspace(0, 2, HEADS)
     blend = np.zeros((HEADS + len(feature_scale.mean), 1), np.float32)
@@ -50,7 +63,7 @@ def untrained(lessons: Sequence[RankerExamples]) -> Ranker:
         _perceptron(blend, BLEND_UNITS, rng),
     )
     # One unit is always on, and gives the intercept.
-    share = np.mean([np.mean(lesson.gains > 0) for lesson in sample]).clip(1e-3, 0.9)
+    share = np.mean([np.mean(batch.gains > 0) for batch in sample]).clip(1e-3, 0.9)
     ranker.blend.hidden[:, 0], ranker.blend.bias[0], ranker.blend.out[0] = 0, 2, (np.log(share / (1 - share)) - 1) / 2
     return ranker
 
@@ -61,25 +74,25 @@ def weights_of(ranker: Ranker) -> list[Floats]:
     ]
 
 
-def _error(run: Pass, lesson: RankerExamples) -> Floats:
+def _error(run: Pass, batch: RankerExamples) -> Floats:
     """The slope, by each logit, of a softmax loss over the list plus a logistic loss that makes scores chances."""
     shares = np.exp(run.logits - run.logits.max(axis=1, keepdims=True))
     shares /= shares.sum(axis=1, keepdims=True)
-    listwise = shares * lesson.gains.sum(axis=1, keepdims=True) - lesson.gains
-    pointwise = chance(run.logits) - np.minimum(lesson.gains, 1)
-    return np.asarray((listwise + pointwise) * lesson.worth[:, None])
+    listwise = shares * batch.gains.sum(axis=1, keepdims=True) - batch.gains
+    pointwise = chance(run.logits) - np.minimum(batch.gains, 1)
+    return np.asarray((listwise + pointwise) * batch.worth[:, None])
 
 
-def gradients(ranker: Ranker, lesson: RankerExamples) -> list[Floats]:
-    """In the order of `weights_of`, for a lesson that is already scaled."""
-    run = ranker.run(lesson.likeness, lesson.features, lesson.took_part)
-    of_logits = _error(run, lesson).reshape(-1, 1)
+def gradients(ranker: Ranker, batch: RankerExamples) -> list[Floats]:
+    """In the order of `weights_of`, for a batch that is already scaled."""
+    run = ranker.run(batch.likeness, batch.features, batch.took_part, batch.absent)
+    of_logits = _error(run, batch).reshape(-1, 1)
     of_units, of_inputs = ranker.blend.slopes(run.units, of_logits)
     of_votes = (of_inputs[:, :HEADS] / (run.votes + VOTE_FLOOR)).reshape(*run.logits.shape, HEADS)
-    of_say = lesson.took_part.transpose(0, 2, 1) @ of_votes
+    of_say = batch.took_part.transpose(0, 2, 1) @ of_votes
     of_heads = (run.say * (of_say - (run.say * of_say).sum(axis=1, keepdims=True))).reshape(-1, HEADS)
     of_attention_units, _ = ranker.attention.slopes(run.attention_units, of_heads)
-    likeness = lesson.likeness.reshape(len(of_heads), -1)
+    likeness = batch.likeness.reshape(len(of_heads), -1)
     return [
         gradient
         for inputs, units, by_units, by_outputs in (
@@ -90,12 +103,12 @@ def gradients(ranker: Ranker, lesson: RankerExamples) -> list[Floats]:
     ]
 
 
-def fit_ranker(lessons: Sequence[RankerExamples]) -> Ranker:
-    """Adam, with a rate that falls to nothing. Fewer lessons mean fewer steps away from the untrained blend."""
-    ranker, rng = untrained(lessons), np.random.default_rng(0)
+def fit_ranker(ranker: Ranker, batches: Sequence[RankerExamples]) -> Ranker:
+    """In place, by Adam with a rate that falls to nothing. Fewer batches mean fewer steps away from the start."""
+    rng = np.random.default_rng(0)
     scaled = [
-        replace(lesson, likeness=ranker.likeness_scale(lesson.likeness), features=ranker.feature_scale(lesson.features))
-        for lesson in lessons
+        replace(batch, likeness=ranker.likeness_scale(batch.likeness), features=ranker.feature_scale(batch.features))
+        for batch in batches
     ]
     weights = weights_of(ranker)
     starts = [array.copy() for array in weights]

@@ -4,10 +4,11 @@ It has two parts. Attention decides how much say each similar event gets, in sev
 event votes for its participants. A perceptron then reads a candidate's votes beside its other features.
 """
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from purveyor.models.suppliers.fm.model import Floats
 
@@ -37,6 +38,11 @@ class Perceptron:
         of_units *= units > 0
         return of_units, of_units @ self.hidden.T + np.dot(of_outputs, self.linear.T)
 
+    def widened(self, more: int) -> "Perceptron":
+        """A copy with further inputs, which count for nothing."""
+        below = (0, more), (0, 0)
+        return Perceptron(np.pad(self.hidden, below), self.bias.copy(), self.out.copy(), np.pad(self.linear, below))
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -55,6 +61,10 @@ class Scale:
 
     def __call__(self, features: Floats) -> Floats:
         return (np.minimum(np.maximum(features, self.low), self.high) - self.mean) / self.spread
+
+    def widened(self, further: Floats) -> "Scale":
+        """With further features, scaled by these samples of them."""
+        return Scale(*map(np.concatenate, zip(astuple(self), astuple(Scale.of(further)), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -76,11 +86,21 @@ class Ranker:
     attention: Perceptron
     blend: Perceptron
 
-    def run(self, likeness: Floats, features: Floats, took_part: Floats) -> Pass:
+    def widened(self, likeness: Floats, features: Floats) -> "Ranker":
+        """A copy that also takes the inputs about recent events, given samples of them, and as yet ignores them."""
+        return Ranker(
+            self.likeness_scale.widened(likeness),
+            self.feature_scale.widened(features),
+            self.attention.widened(likeness.shape[-1]),
+            self.blend.widened(features.shape[-1]),
+        )
+
+    def run(self, likeness: Floats, features: Floats, took_part: Floats, absent: NDArray[np.bool_]) -> Pass:
         """The arguments are those of an Evidence, with the first two scaled."""
         queries = len(features)
         say, attention_units = self.attention.forward(likeness.reshape(-1, likeness.shape[2]))
         say = say.reshape(queries, -1, HEADS)
+        say[absent] = -np.inf
         say = np.exp(say - say.max(axis=1, keepdims=True))
         say /= say.sum(axis=1, keepdims=True)
         votes = (took_part @ say).reshape(-1, HEADS)

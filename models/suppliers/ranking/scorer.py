@@ -7,8 +7,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from purveyor.models.suppliers.data.query import Query
+from purveyor.models.suppliers.data.query import EventOutcome, Query
 from purveyor.models.suppliers.fm.model import Floats
+from purveyor.schemas.settings.suppliers import SupplierSettings
 
 FORCED = 1e6  # the promise of a supplier that has to be a candidate
 
@@ -35,7 +36,7 @@ class Limits:
 
     def apply(self, promise: Floats) -> None:
         if self.allowed is not None:
-            np.putmask(promise, ~self.allowed, -np.inf)
+            np.putmask(promise, ~self.allowed[: len(promise)], -np.inf)
         if self.newcomer_count and self.newcomers is not None and len(self.newcomers):
             promise[self.newcomers[largest(promise[self.newcomers], self.newcomer_count)]] += FORCED
         if self.forced:
@@ -47,6 +48,7 @@ class ScoredSuppliers:
     suppliers: NDArray[np.intp]  # queries by candidates
     scores: Floats  # the same, from 0 to 1; -1 where the limits left too few
     explain: Callable[[Picks], Reasons]
+    guesses: Sequence[bool] = ()  # by query: no known event is like it. Empty where a scorer cannot tell
 
 
 class SupplierScorer(Protocol):
@@ -59,10 +61,13 @@ class SupplierScorer(Protocol):
 
     @property
     def factors(self) -> Floats:
-        """A row for each supplier. Those that bid for the same things point the same way."""
+        """A row for each supplier of training. Those that bid for the same things point the same way."""
 
     def commonness(self, word: str) -> float:
         """The share of past events that hold the word."""
+
+    def learn(self, outcomes: Sequence[EventOutcome], settings: SupplierSettings) -> None:
+        """Count outcomes that came after training. New suppliers are added to the end of `suppliers`."""
 
     def score(self, queries: Sequence[Query], limits: Sequence[Limits], count: int) -> ScoredSuppliers:
         """At least `count` candidates for each query, if there are so many suppliers."""

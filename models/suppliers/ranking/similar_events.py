@@ -22,15 +22,39 @@ FRESHNESS = 0.1  # the bonus of the latest event; it halves every year
 TITLE = 60  # characters
 
 
-def _title(text: str) -> str:
+def title(text: str) -> str:
     return " ".join(text[:TITLE].split()) + "..." * (len(text) > TITLE)
 
 
 @dataclass(frozen=True)
 class Neighbours:
-    events: NDArray[np.intp]  # queries by neighbours
-    closeness: Floats  # the same: what they were chosen by
-    likeness: Floats  # queries by neighbours by the ways of being alike
+    """Each array is queries by neighbours, and some have a last axis too."""
+
+    events: NDArray[np.intp]
+    closeness: Floats  # what they were chosen by; -inf where there were too few events
+    cosines: Floats  # of the texts
+    directions: Floats  # by factors
+    log_values: Floats
+    ages: Floats  # days before the end of training
+    sizes: Floats
+    alike: NDArray[np.bool_]  # by FACETS
+
+    def likeness(self, encoded: Encoded, embedded: Floats) -> Floats:
+        """Queries by neighbours by the ways of being alike."""
+        cosines, directions = self.cosines, self.directions
+        value_gap = np.abs(encoded.log_values[:, None] - self.log_values)
+        ways = [
+            cosines,
+            cosines / (cosines.max(axis=1, keepdims=True) + 0.01),
+            np.log(cosines + 0.02),
+            (directions @ unit(embedded)[:, :, None])[..., 0],
+            # How typical of the others it is, so that near copies of one tender need not outvote all the rest.
+            (directions @ directions.sum(axis=1)[:, :, None])[..., 0] / cosines.shape[1],
+            np.where(np.isnan(value_gap), 0.7, np.log1p(value_gap)),
+            np.log(self.ages + 30),
+            np.log(self.sizes),
+        ]
+        return np.concatenate([np.stack(ways, axis=2), self.alike], axis=2, dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -56,7 +80,7 @@ class PastEvents:
         postings.eliminate_zeros()
         # -2 where a facet is missing, so that it does not match a query's -1.
         facets = np.where(encoded.facets < 0, -2, encoded.facets).T.copy()
-        titles = [_title(query.text) for query in history.queries]
+        titles = [title(query.text) for query in history.queries]
         return cls(
             history.event_ids, titles, SparseRows.of(postings), parts, facets, encoded.log_values, ages, unit(embedded)
         )
@@ -66,13 +90,12 @@ class PastEvents:
         return np.asarray(FRESHNESS * np.exp2(self.ages / -365), np.float32)
 
     @cached_property
-    def _traits(self) -> Floats:
-        """Events by (log age, log size)."""
-        return np.asarray(np.log(np.column_stack([self.ages + 30, np.diff(self.parts.indptr)])), np.float32)
+    def _sizes(self) -> Floats:
+        return np.diff(self.parts.indptr).astype(np.float32)
 
-    def nearest(self, encoded: Encoded, embedded: Floats) -> Neighbours:
+    def nearest(self, encoded: Encoded) -> Neighbours:
         x, postings = encoded.x, self.postings
-        shape = len(embedded), min(NEIGHBOURS, len(self.ids))
+        shape = len(encoded.facets), min(NEIGHBOURS, len(self.ids))
         events, cosines, closeness = np.empty(shape, np.intp), np.empty(shape, np.float32), np.empty(shape, np.float32)
         # One query at a time, so that its row over all events stays in the cache.
         for row, span in enumerate(x.spans()):
@@ -86,16 +109,6 @@ class PastEvents:
             events[row] = found = largest(close, NEIGHBOURS)
             cosines[row], closeness[row] = cosine[found], close[found]
 
-        directions = self.directions.take(events, axis=0)
-        value_gap = np.abs(encoded.log_values[:, None] - self.log_values[events])
-        likeness = np.empty((*shape, 8 + len(FACETS)), np.float32)
-        likeness[..., 0] = cosines
-        likeness[..., 1] = cosines / (cosines.max(axis=1, keepdims=True) + 0.01)
-        likeness[..., 2] = np.log(cosines + 0.02)
-        likeness[..., 3:4] = directions @ unit(embedded)[:, :, None]
-        # How typical of the others it is, so that near copies of one tender need not outvote all the rest.
-        likeness[..., 4:5] = directions @ directions.sum(axis=1)[:, :, None] / shape[1]
-        likeness[..., 5] = np.where(np.isnan(value_gap), 0.7, np.log1p(value_gap))
-        likeness[..., 6:8] = self._traits.take(events, axis=0)
-        likeness[..., 8:] = self.facets.take(events, axis=1).transpose(1, 2, 0) == encoded.facets[:, None]
-        return Neighbours(events, closeness, likeness)
+        alike = self.facets.take(events, axis=1).transpose(1, 2, 0) == encoded.facets[:, None]
+        traits = self.directions.take(events, axis=0), self.log_values[events], self.ages[events], self._sizes[events]
+        return Neighbours(events, closeness, cosines, *traits, alike)

@@ -13,6 +13,7 @@ from purveyor.models.suppliers.fm.model import Floats
 HALF_LIVES = (60, 365)  # days
 RECORDED = 6  # the first so many of FACETS
 FACET_SIGNALS = 3
+PROFILE_SIGNALS = 7
 
 
 @dataclass(frozen=True)
@@ -92,3 +93,9 @@ class TrackRecords:
         above = encoded.log_values[:, None] - usual[:, :, 0]
         unknown = np.isnan(above)
         return [np.where(unknown, 0, above), np.where(unknown, 0.7, np.log1p(np.abs(above) / usual[:, :, 1]))]
+
+
+def new_profiles(events: NDArray[np.int32], awards: NDArray[np.int32]) -> Floats:
+    """The `profiles` of suppliers whose events all came after training."""
+    count, today = np.log(np.maximum(events, 1)), np.full(len(events), np.log(15))
+    return np.stack([count, count, count, today, today, awards / (events + 1), 0 * count], axis=1, dtype=np.float32)

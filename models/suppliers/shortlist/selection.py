@@ -18,6 +18,7 @@ class Candidate:
     index: int = -1  # among the scorer's suppliers, where it is one
     newcomer: bool = False
     included: bool = False
+    matched: bool = False  # its score comes from its directory entry
 
 
 def select(
@@ -45,7 +46,8 @@ def _varied(ordered: list[Candidate], k: int, diversity: float, factors: Floats)
     """Maximal marginal relevance: each next entry's score is cut by its likeness to the nearest one above it."""
     indices = np.array([candidate.index for candidate in ordered], np.intp)
     directions = np.zeros((len(ordered), factors.shape[1]), np.float32)
-    directions[indices >= 0] = unit(factors[indices[indices >= 0]])
+    trained = (indices >= 0) & (indices < len(factors))
+    directions[trained] = unit(factors[indices[trained]])
     scores, likeness = np.array([candidate.score for candidate in ordered]), np.zeros(len(ordered))
     left, taken = np.ones(len(ordered), bool), []
     for _ in range(min(k, len(ordered))):

@@ -1,15 +1,24 @@
-"""From events to shortlists with reasons. The stream, `score` and `evaluate` all come through here."""
+"""From events to shortlists with reasons. The stream, HTTP, `score` and `evaluate` all come through here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from purveyor.models.suppliers.data.query import TEXT_READ, Query, event_query, lot_ids, lot_query
+from purveyor.models.suppliers.data.query import TEXT_READ, EventOutcome, Query, event_query, lot_ids, lot_query
 from purveyor.models.suppliers.ranking.scorer import SupplierScorer
-from purveyor.models.suppliers.shortlist.eligibility import Eligibility
+from purveyor.models.suppliers.shortlist import notes
+from purveyor.models.suppliers.shortlist.eligibility import Eligibility, Eligible
 from purveyor.models.suppliers.shortlist.fallback import MostActive
+from purveyor.models.suppliers.shortlist.message_size import (
+    EXPLAINED_LOT_ENTRIES,
+    LOT_ENTRIES,
+    Ranking,
+    add_note,
+    fitted,
+)
 from purveyor.models.suppliers.shortlist.selection import Candidate, select
 from purveyor.models.suppliers.shortlist.supplier_index import SupplierIndex
 from purveyor.schemas import limits
@@ -19,28 +28,45 @@ from purveyor.schemas.topics import EVENTS, message_id
 
 DEFAULT_K = 10
 CHUNK = 32  # queries scored at once: enough to share numpy's overheads, few enough to stay in the cache
-LOT_ENTRIES = 10_000  # over all of an event's lots; more would not fit in one Kafka message
-EXPLAINED_LOT_ENTRIES = 1_000  # the same, with reasons
+HELD_ENTRIES = 2_000  # lists are worked out together until they have so many, which bounds the memory
 POOL = 40  # candidates beyond k that diversity chooses among
+GUESS = "A guess: no past event resembles this"
 
 SupplierEntry = dict[str, Any]
 """In the form of a RankedSupplier."""
 
 
-def _length(query: Query, k: int, most: int) -> int:
-    """A list grows past k to hold the suppliers that are asked for."""
-    included = query.requirements.include if query.requirements else None
-    return min(max(k, len(set(included or ()))), most, limits.K)
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """A list that is asked for."""
+
+    query: Query
+    k: int
+    most: int = limits.K  # it grows past k, up to here, to hold the suppliers in `include`
+    explained: bool = True
+
+    @property
+    def longest(self) -> int:
+        return min(max(self.k, len(self.query.conditions.include)), self.most)
 
 
-def _within_a_message(lots: list[dict[str, Any]], k: int) -> list[dict[str, Any]]:
-    unexplained = sum(len(lot["suppliers"]) for lot in lots) > EXPLAINED_LOT_ENTRIES
-    for lot in lots:
-        if unexplained:
-            lot["suppliers"] = [entry | {"reasons": []} for entry in lot["suppliers"]]
-        if k * len(lots) > LOT_ENTRIES:
-            lot.setdefault("note", f"An event's lots share {LOT_ENTRIES:,} places.")
-    return lots
+@dataclass(frozen=True, slots=True)
+class Listed:
+    entries: list[SupplierEntry]
+    notes: list[str]
+    is_guess: bool
+
+    def as_message(self) -> Ranking:
+        return {"suppliers": self.entries, "note": " ".join(self.notes)} if self.notes else {"suppliers": self.entries}
+
+
+def _wanted(event: ProcurementEvent) -> list[Wanted]:
+    """The event's list, then those of its lots."""
+    whole, k, lots = event_query(event), event.k or DEFAULT_K, event.lots or ()
+    own = [Wanted(lot_query(event, whole, lot), k, min(LOT_ENTRIES // len(lots), limits.K)) for lot in lots]
+    if sum(one.longest for one in own) > EXPLAINED_LOT_ENTRIES:
+        own = [replace(one, explained=False) for one in own]
+    return [Wanted(whole, k), *own]
 
 
 class Shortlister:
@@ -48,104 +74,141 @@ class Shortlister:
         self, scorer: SupplierScorer, directory: SupplierIndex, settings: SupplierSettings, version: str | None = None
     ) -> None:
         """The directory may change between calls."""
-        self._scorer, self._directory, self._settings, self._version = scorer, directory, settings, version
+        self.scorer, self.directory, self._settings, self._version = scorer, directory, settings, version
         self._eligibility = Eligibility(scorer, directory, settings.newcomer_events)
         self.basis = "most-active" if isinstance(scorer, MostActive) else "model"
 
-    def answer(self, events: Sequence[ProcurementEvent], ids: Sequence[str] = ()) -> list[dict[str, Any]]:
+    @property
+    def eligibility(self) -> Eligibility:
+        self._eligibility.catch_up()
+        return self._eligibility
+
+    def learn(self, outcomes: Iterable[EventOutcome]) -> None:
+        """Count outcomes from now on. Those that training saw are not counted twice."""
+        kept = self.directory.standing.kept
+
+        def merged(outcome: EventOutcome) -> EventOutcome:
+            furthest_last = sorted(outcome.stages.items(), key=lambda part: part[1])
+            return replace(outcome, stages={kept.get(one, one): stage for one, stage in furthest_last})
+
+        self.scorer.learn(list(map(merged, outcomes) if kept else outcomes), self._settings)
+        self._eligibility.counts_changed = True
+
+    def answers(self, events: Sequence[ProcurementEvent], ids: Sequence[str] = ()) -> Iterator[Ranking]:
         """For each event, a dict in the form of a SupplierRanking. Without `ids`, each comes from its event."""
-        asked = []
-        for event in events:
-            whole, k = event_query(event), event.k or DEFAULT_K
-            asked.append((whole, _length(whole, k, limits.K)))
-            for lot in event.lots or ():
-                query = lot_query(event, whole, lot)
-                asked.append((query, _length(query, k, LOT_ENTRIES // len(event.lots or ()))))
-        lists, answers = self.lists(asked), []
         ids = ids or [message_id(EVENTS.name, event.model_dump_json()) for event in events]
-        for event, answer_id in zip(events, ids, strict=True):
-            answer = {"id": answer_id, "model_version": self._version, "basis": self.basis, "event_id": event.event_id}
-            answers.append(answer | next(lists))
-            if event.lots:
-                lots = [{"lot_id": lot_id, **next(lists)} for lot_id, _ in lot_ids(event)]
-                answers[-1]["lots"] = _within_a_message(lots, event.k or DEFAULT_K)
-        return answers
+        wanted: list[Wanted] = []
+        first = entries = 0
+        for last, event in enumerate(events, 1):
+            wanted += (own := _wanted(event))
+            entries += sum(one.longest for one in own)
+            if entries >= HELD_ENTRIES or last == len(events):
+                lists = iter(self.lists(wanted))
+                for number in range(first, last):
+                    yield self._ranking(events[number], ids[number], lists)
+                wanted, first, entries = [], last, 0
+
+    def _ranking(self, event: ProcurementEvent, answer_id: str, lists: Iterator[Listed]) -> Ranking:
+        ranking = {"id": answer_id, "model_version": self._version, "basis": self.basis, "event_id": event.event_id}
+        ranking |= next(lists).as_message()
+        if not event.lots:
+            return fitted(ranking)
+        lots = [{"lot_id": lot_id, **next(lists).as_message()} for lot_id, _ in lot_ids(event)]
+        if (event.k or DEFAULT_K) * len(lots) > LOT_ENTRIES:
+            for lot in lots:
+                add_note(lot, f"An event's lots share {LOT_ENTRIES:,} places.")
+        return fitted(ranking | {"lots": lots})
 
     def for_texts(self, texts: Sequence[tuple[str, str | None]], k: int = DEFAULT_K) -> list[list[SupplierEntry]]:
         """The suppliers best placed to supply things that are known only by a text and a category."""
         queries = [Query(f"{text} {category or ''}"[:TEXT_READ], category=category) for text, category in texts]
-        return [found["suppliers"] for found in self.lists([(query, k) for query in queries])]
+        return [
+            [entry | {"reasons": [GUESS] * listed.is_guess + entry["reasons"]} for entry in listed.entries]
+            for listed in self.lists([Wanted(query, k) for query in queries])
+        ]
 
-    def lists(self, asked: Sequence[tuple[Query, int]]) -> Iterator[dict[str, Any]]:
-        """For each query and its k: `suppliers`, and a `note` if they are fewer."""
+    def lists(self, wanted: Sequence[Wanted]) -> list[Listed]:
         self._eligibility.catch_up()
-        found: dict[int, dict[str, Any]] = {}
+        found: dict[int, Listed] = {}
         # Only queries that need as many candidates share a chunk, so that no answer depends on its batch.
         by_count: dict[int, list[int]] = {}
-        for number, (query, k) in enumerate(asked):
-            by_count.setdefault(self._candidates_needed(query, k), []).append(number)
+        for number, one in enumerate(wanted):
+            by_count.setdefault(self._candidates_needed(one), []).append(number)
         for count, numbers in by_count.items():
             for start in range(0, len(numbers), CHUNK):
                 chunk = numbers[start : start + CHUNK]
-                found.update(zip(chunk, self._chunk([asked[number] for number in chunk], count), strict=True))
-        return (found[number] for number in range(len(asked)))
+                found.update(zip(chunk, self._chunk([wanted[number] for number in chunk], count), strict=True))
+        return [found[number] for number in range(len(wanted))]
 
     def _slots(self, k: int) -> int:
         return min(self._settings.newcomer_slots, k // 2)
 
-    def _candidates_needed(self, query: Query, k: int) -> int:
-        included = len(query.requirements.include or ()) if query.requirements else 0
-        return k + included + 3 * self._slots(k) + (POOL if self._settings.diversity else 0)
+    def _candidates_needed(self, wanted: Wanted) -> int:
+        k, settings = wanted.longest, self._settings
+        included, duplicates = min(len(wanted.query.conditions.include), k), len(self.directory.standing.kept)
+        return k + included + min(duplicates, 3 * k) + 3 * self._slots(k) + (POOL if settings.diversity else 0)
 
-    def _chunk(self, asked: Sequence[tuple[Query, int]], count: int) -> Iterator[dict[str, Any]]:
-        scorer, eligibility = self._scorer, self._eligibility
-        bounds = [eligibility.limits(query.requirements, self._slots(k)) for query, k in asked]
-        scored = scorer.score([query for query, _ in asked], bounds, count)
+    def _chunk(self, wanted: Sequence[Wanted], count: int) -> Iterator[Listed]:
+        scorer, eligibility, directory = self.scorer, self._eligibility, self.directory
+        eligible = [eligibility.of(one.query.conditions, one.longest, self._slots(one.longest)) for one in wanted]
+        scored = scorer.score([one.query for one in wanted], [one.limits for one in eligible], count)
         order = np.argsort(-scored.scores, axis=1, kind="stable")
         # Those that have to be listed may come anywhere in the order.
-        widths = [order.shape[1] if bound.forced or bound.newcomer_count else count for bound in bounds]
+        widths = [order.shape[1] if one.limits.forced or one.limits.newcomer_count else count for one in eligible]
         order = order[:, : max(widths)]
-        rows = np.arange(len(asked))[:, None]
-        indices, ids = scored.suppliers[rows, order], scorer.suppliers
-        columns = scored.scores[rows, order], order, indices, eligibility.is_newcomer[indices]
+        rows = np.arange(len(wanted))[:, None]
+        indices, ids, kept = scored.suppliers[rows, order], scorer.suppliers, directory.standing.kept
+        columns = [column.tolist() for column in (scored.scores[rows, order], order, indices)]
+        columns.append(eligibility.is_newcomer[indices].tolist())
 
-        chosen = []
-        for (query, k), width, *row in zip(asked, widths, *(column.tolist() for column in columns), strict=True):
-            pool = {
-                ids[index]: Candidate(ids[index], score, [], position, index, newcomer)
-                for score, position, index, newcomer in islice(zip(*row, strict=True), width)
-                if score >= 0
-            }
-            if self._directory.slots:
-                self._add_from_directory(pool, query, k)
-            for supplier in eligibility.included(query.requirements):
+        chosen, lengths = [], []
+        for one, allowed, width, *row in zip(wanted, eligible, widths, *columns, strict=True):
+            k, pool = min(max(one.k, len(allowed.included)), one.most), dict[str, Candidate]()
+            for score, position, index, newcomer in islice(zip(*row, strict=True), width):
+                if score >= 0 and (supplier := kept.get(ids[index], ids[index])) not in pool:
+                    pool[supplier] = Candidate(supplier, score, [], position, index, newcomer)
+            if directory.slots:
+                self._add_from_directory(pool, one.query, allowed, k)
+            for supplier in allowed.included:
                 candidate = pool.setdefault(supplier, Candidate(supplier, 0.0, []))
                 candidate.included = True
                 candidate.reasons.insert(0, "Asked for in the event's requirements")
             chosen.append(select(list(pool.values()), k, self._slots(k), self._settings.diversity, scorer.factors))
+            lengths.append(k)
 
-        explained = scored.explain([[entry.position for entry in entries if entry.position >= 0] for entries in chosen])
-        for (query, k), entries, reasons in zip(asked, chosen, map(iter, explained), strict=True):
-            found: dict[str, Any] = {
-                "suppliers": [
-                    {
-                        "supplier_id": entry.supplier_id,
-                        "score": round(entry.score, 5),
-                        "reasons": entry.reasons + next(reasons) if entry.position >= 0 else entry.reasons,
-                    }
-                    for entry in entries
-                ]
-            }
+        picks = [
+            [entry.position for entry in entries if entry.position >= 0 and one.explained]
+            for one, entries in zip(wanted, chosen, strict=True)
+        ]
+        explained = scored.explain(picks) if any(picks) else [[] for _ in picks]
+        for row_number, (one, entries, k) in enumerate(zip(wanted, chosen, lengths, strict=True)):
+            reasons = iter(explained[row_number])
+            for entry in entries:
+                if not one.explained:
+                    entry.reasons.clear()
+                elif entry.position >= 0:
+                    entry.reasons += next(reasons)
+            is_guess = bool(scored.guesses and scored.guesses[row_number] and entries)
+            is_guess = is_guess and not any(entry.matched for entry in entries)
+            told = [notes.guess(one.query)] * is_guess + eligible[row_number].notes
             if len(entries) < k:
-                found["note"] = eligibility.why_short(query.requirements, len(entries), k)
-            yield found
+                state = {"has_directory": bool(directory.slots), "has_blocks": bool(directory.standing.blocked)}
+                told.append(notes.short(one.query.conditions, len(entries), k, **state))
+            yield Listed(list(map(self._entry, entries)), told, is_guess)
 
-    def _add_from_directory(self, pool: dict[str, Candidate], query: Query, k: int) -> None:
+    def _entry(self, candidate: Candidate) -> SupplierEntry:
+        return {
+            "supplier_id": candidate.supplier_id,
+            "name": self.directory.names.of(candidate.supplier_id),
+            "score": round(candidate.score, 5),
+            "reasons": candidate.reasons,
+        }
+
+    def _add_from_directory(self, pool: dict[str, Candidate], query: Query, allowed: Eligible, k: int) -> None:
         """Add newcomers by what their entries say, then fill any places left with entries that merely qualify."""
-        directory, eligibility = self._directory, self._eligibility
-        qualified = directory.meeting(query.requirements)
-        text = f"{query.text} {query.category or ''}"
-        matches = directory.search(text, qualified & eligibility.slot_is_newcomer, k, self._scorer.commonness)
+        directory, eligibility = self.directory, self._eligibility
+        newcomers = allowed.slots & eligibility.slot_is_newcomer
+        matches = directory.search(f"{query.text} {query.category or ''}", newcomers, k, self.scorer.commonness)
         # History cannot say what a description is worth. A close match rivals the best known supplier, and beats it
         # on words that history has never seen. Each further match counts for less, so that a large directory does
         # not crowd out those with a record.
@@ -155,7 +218,7 @@ class Shortlister:
             index = eligibility.indices.get(match.supplier_id, -1)
             candidate = pool.setdefault(match.supplier_id, Candidate(match.supplier_id, 0, [], -1, index, True))
             if score > candidate.score:
-                candidate.score = score
+                candidate.score, candidate.matched = score, True
                 candidate.reasons.append(f"Its directory entry matches: {', '.join(match.words[:4])}")
                 if index < 0:
                     candidate.reasons.append("Has no record yet")
@@ -164,6 +227,6 @@ class Shortlister:
         if slots := self._slots(k):
             lacking = max(lacking, slots - sum(candidate.newcomer for candidate in pool.values()))
         if lacking > 0:
-            unknown = (directory.ids[slot] for slot in np.flatnonzero(qualified & (eligibility.slot_indices < 0)))
-            for supplier in islice((supplier for supplier in unknown if supplier not in pool), lacking):
+            others = (directory.ids[slot] for slot in np.flatnonzero(newcomers))
+            for supplier in islice((supplier for supplier in others if supplier not in pool), lacking):
                 pool[supplier] = Candidate(supplier, 0.0, ["Is in the directory, with no record yet"], newcomer=True)

@@ -11,10 +11,14 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
+from purveyor.models.suppliers.data.names import SupplierNames
 from purveyor.models.suppliers.data.query import TEXT_READ
-from purveyor.models.suppliers.data.terms import STEM
+from purveyor.models.suppliers.data.terms import STEM, STOP_WORDS
+from purveyor.models.suppliers.shortlist.standing import Ruling, Standing
 from purveyor.models.text import label, words
-from purveyor.schemas.inputs import Requirements, Supplier
+from purveyor.schemas.inputs import Supplier
+from purveyor.schemas.tables import Tables, table_of, to_messages
+from purveyor.schemas.topics import DECISIONS, SUPPLIERS
 
 SEARCH_BUDGET = 50_000  # entries visited; the rarest words are looked up first
 WEAKEST_MATCH = 0.1
@@ -35,19 +39,31 @@ class Match:
 class SupplierIndex:
     """Each version of an entry takes the next slot, and the slot of the version before it is left dead."""
 
-    def __init__(self, suppliers: Iterable[Supplier] = ()) -> None:
+    def __init__(self) -> None:
         self.ids: list[str] = []  # by slot; replaced by another list when slots are renumbered
         self.slots: dict[str, int] = {}
-        self.blocked: set[str] = set()
+        self.names = SupplierNames()
+        self.standing = Standing(self.names)
         self.revision = 0
-        self._listable = bytearray()
+        self._alive = bytearray()
         self._lengths = array("f")
         # Slots in rising order, by word stem, `region=...` and `capability=...`.
         self._postings: defaultdict[str, array[int]] = defaultdict(partial(array, "i"))
-        for supplier in suppliers:
+
+    def read(self, tables: Tables, layer: int) -> None:
+        """Take entries and decisions from tables. Decisions outrank entries, and a higher layer outranks both."""
+        for supplier in to_messages(SUPPLIERS, table_of(SUPPLIERS, tables)):
             self.put(supplier)
+            if supplier.blocked is not None:
+                self.standing.rule(supplier.supplier_id, Ruling(supplier.blocked, layer))
+        decisions = table_of(DECISIONS, tables).sort("at", nulls_last=True, maintain_order=True)
+        turns = decisions["at"].rank("dense").fill_null(len(decisions) + 1) / (len(decisions) + 2)
+        for decision, turn in zip(to_messages(DECISIONS, decisions), turns, strict=True):
+            self.standing.decide(decision, layer + turn)
 
     def put(self, supplier: Supplier) -> None:
+        """Its `blocked` is for `standing`, and is not read here."""
+        self.names.add(supplier.supplier_id, supplier.name, replace=True)
         self.remove(supplier.supplier_id)
         capabilities = supplier.capabilities or ()
         stems = {word[:STEM] for word in words(" ".join([*capabilities, supplier.description or ""])[:TEXT_READ])}
@@ -57,15 +73,12 @@ class SupplierIndex:
             self._postings[key].append(slot)
         self.ids.append(supplier.supplier_id)
         self._lengths.append(math.sqrt(max(len(stems), 3)))
-        self._listable.append(not supplier.blocked)
-        if supplier.blocked:
-            self.blocked.add(supplier.supplier_id)
+        self._alive.append(True)
 
     def remove(self, supplier_id: str) -> None:
         self.revision += 1
-        self.blocked.discard(supplier_id)
         if supplier_id in self.slots:
-            self._listable[self.slots.pop(supplier_id)] = False
+            self._alive[self.slots.pop(supplier_id)] = False
         if len(self.ids) > 2 * len(self.slots) + 1000:
             self._drop_dead_slots()
 
@@ -80,7 +93,7 @@ class SupplierIndex:
                 del self._postings[key]
         self.ids = list(self.slots)
         self.slots = {supplier_id: slot for slot, supplier_id in enumerate(self.ids)}
-        self._listable = bytearray(np.array(self._listable)[alive])
+        self._alive = bytearray(np.array(self._alive)[alive])
         self._lengths = array("f", np.array(self._lengths)[alive].tobytes())
 
     def _holding(self, key: str) -> NDArray[np.intc]:
@@ -92,15 +105,20 @@ class SupplierIndex:
             found[self._holding(key)] = True
         return found
 
-    def meeting(self, requirements: Requirements | None) -> Slots:
-        """The entries that are not blocked or excluded, and have the regions and capabilities."""
-        found = np.array(self._listable).view(bool)
-        if requirements:
-            if requirements.regions:
-                found &= self._any_of({f"region={label(region)}" for region in requirements.regions})
-            for capability in set(map(label, requirements.capabilities or ())):
-                found &= self._any_of([f"capability={capability}"])
-            found[[self.slots[excluded] for excluded in requirements.exclude or () if excluded in self.slots]] = False
+    def alive(self) -> Slots:
+        return np.array(self._alive).view(bool)
+
+    def serving(self, regions: Iterable[str]) -> Slots:
+        """The slots that have one of these."""
+        return self._any_of({f"region={label(region)}" for region in regions} & self._postings.keys())
+
+    def having(self, capabilities: Iterable[str]) -> Slots:
+        """The slots that have all of these."""
+        found = self.alive()
+        for capability in set(map(label, capabilities)):
+            found &= self._any_of([f"capability={capability}"])
+            if not found.any():
+                break
         return found
 
     def search(self, text: str, among: Slots, count: int, commonness: Callable[[str], float]) -> list[Match]:
@@ -108,7 +126,7 @@ class SupplierIndex:
 
         `commonness` gives the share of past events that hold a word, so that a small directory knows stop words too.
         """
-        spelled = {word[:STEM]: word for word in words(text)}
+        spelled = {word[:STEM]: word for word in words(text) if word not in STOP_WORDS}
         sizes = {stem: len(self._postings.get(stem, ())) for stem in spelled}
         if not any(sizes.values()):
             return []

@@ -9,7 +9,7 @@ from purveyor.models.model_file import ModelFile
 from purveyor.models.suppliers import training
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import to_table
-from purveyor.schemas.topics import EVENTS, PARTICIPATIONS, SUPPLIERS
+from purveyor.schemas.topics import DECISIONS, EVENTS, PARTICIPATIONS, SUPPLIERS
 
 TRADES = {
     "steel": "steel beams girders rebar welding",
@@ -38,8 +38,8 @@ def events(count=200, trades=TRADES):
     ]
 
 
-def tables(events=(), participations=(), suppliers=()):
-    given = (EVENTS, events), (PARTICIPATIONS, participations), (SUPPLIERS, suppliers)
+def tables(events=(), participations=(), suppliers=(), decisions=()):
+    given = (EVENTS, events), (PARTICIPATIONS, participations), (SUPPLIERS, suppliers), (DECISIONS, decisions)
     return {topic.name: to_table(topic, [topic.message(**row) for row in rows]) for topic, rows in given if rows}
 
 

@@ -9,8 +9,7 @@ from purveyor.models.suppliers.data.history import (
     FULFILLED,
     INVITED,
     EventHistory,
-    outcomes,
-    suppliers_in,
+    stages_in,
 )
 from purveyor.models.suppliers.data.terms import text_terms
 from purveyor.models.text import words
@@ -47,7 +46,7 @@ def test_a_lot_with_an_outcome_is_a_case_of_its_own():
     history = EventHistory.of(tables([event]))
     assert history.is_lot.tolist() == [False, True]
     assert stages(history) == [{"x": BID, "y": AWARDED, "z": INVITED}, {"x": BID, "y": AWARDED}]
-    assert sorted(suppliers_in(ProcurementEvent(**event))) == sorted(outcomes(tables([event]))["supplier_id"])
+    assert stages_in(ProcurementEvent(**event)) == stages(history)[0]
 
 
 def test_undated_events_keep_their_order():

@@ -1,30 +1,33 @@
 import json
 import random
+import tracemalloc
 
+import msgspec
 import numpy as np
 import pytest
 
-from purveyor.models.suppliers import scoring, storage
+from purveyor.models.suppliers import storage
 from purveyor.models.suppliers.shortlist.fallback import MostActive
 from purveyor.models.suppliers.shortlist.selection import Candidate, select
 from purveyor.models.suppliers.shortlist.shortlist import Shortlister
+from purveyor.models.suppliers.shortlist.standing import Ruling
 from purveyor.models.suppliers.shortlist.supplier_index import SupplierIndex
 from purveyor.schemas import limits
 from purveyor.schemas.inputs import ProcurementEvent, Supplier
 from purveyor.schemas.outputs import SupplierRanking
-from purveyor.schemas.settings import Settings
 from purveyor.schemas.settings.suppliers import SupplierSettings
 from tests.models.suppliers import planted
 from tests.models.suppliers.planted import ids, new, suppliers_of, tables, trained
 
 
 def shortlister(entries=(), model=None, **settings):
-    directory = SupplierIndex(Supplier(**entry) for entry in entries)
+    directory = SupplierIndex()
+    directory.read(tables(suppliers=list(entries)), layer=0)
     return Shortlister(storage.load(model or planted.model()), directory, SupplierSettings(**settings))
 
 
 def ask(lister, description, **more):
-    (answer,) = lister.answer([ProcurementEvent(**new(description, **more))])
+    (answer,) = lister.answers([ProcurementEvent(**new(description, **more))])
     SupplierRanking(**answer)
     return answer
 
@@ -41,31 +44,34 @@ def test_lists_hold_exactly_those_that_qualify_while_the_directory_changes(seed)
     def some(choices, most=2):
         return rng.sample(list(choices), rng.randint(0, most))
 
-    for _ in range(40):
+    blocked = set()
+    for turn in range(40):
         for name in rng.choices(everyone, k=60):  # enough, in all, for slots to be renumbered
             entries.pop(name, None)
             if rng.random() < 0.2:
                 directory.remove(name)
             else:
-                entries[name] = Supplier(
-                    supplier_id=name, regions=some("NSE"), capabilities=some(["steel", "b"]), blocked=rng.random() < 0.2
-                )
+                entries[name] = Supplier(supplier_id=name, regions=some("NSE"), capabilities=some(["steel", "b"]))
                 directory.put(entries[name])
+        for name in some(everyone):
+            blocked ^= {name}
+            directory.standing.rule(name, Ruling(name in blocked, turn))
         regions, needs, include, exclude = some("nse"), some(["steel", "b"], 1), some(everyone), some(everyone)
-        barred = {*exclude, *(name for name, entry in entries.items() if entry.blocked)}
+        barred, unknown = {*exclude, *blocked}, {*include, *exclude} - {*known, *entries}
         meeting = {
             name
             for name, entry in entries.items()
             if (not regions or set(regions) & set(map(str.lower, entry.regions)))
             and set(needs) <= set(entry.capabilities)
         }
-        qualified = (meeting | set(include) | set(() if regions or needs else known)) - barred
+        qualified = (meeting | set(include) | set(() if regions or needs else known)) - barred - unknown
         k = rng.choice([2, 10, 30])
         requirements = {"regions": regions, "capabilities": needs, "include": include, "exclude": exclude}
         answer = ask(lister, "steel beams", k=k, requirements=requirements)
-        assert set(include) - barred <= set(ids(answer)) <= qualified
+        assert set(include) - barred - unknown <= set(ids(answer)) <= qualified
         assert len(set(ids(answer))) == len(ids(answer)) == min(k, len(qualified))
-        assert ("note" in answer) == (len(qualified) < k)
+        assert ("Publish" in answer.get("note", "")) == (len(qualified) < k)
+        assert all(f'"{name}"' in answer["note"] for name in unknown)
         assert all(entry["reasons"] for entry in answer["suppliers"])
     assert len(directory.ids) < 1200
 
@@ -74,7 +80,7 @@ def test_a_short_list_says_why():
     lister = shortlister([{"supplier_id": "food-0", "regions": ["North"]}])
     answer = ask(lister, "steel", requirements={"regions": ["north"]})
     assert ids(answer) == ["food-0"]
-    assert "1 of 10" in answer["note"] and "serve north" in answer["note"]
+    assert "1 of 10" in answer["note"] and 'must serve "north"' in answer["note"]
 
 
 def test_a_supplier_with_no_history_is_found_by_its_entry():
@@ -148,8 +154,8 @@ def test_a_slot_goes_to_the_most_fitting_newcomer():
 def test_an_answer_does_not_depend_on_its_batch():
     lister = shortlister()
     events = [ProcurementEvent(**event, k=1 + n % 12) for n, event in enumerate(planted.events(70))]
-    for event, together in zip(events, lister.answer(events), strict=True):
-        (alone,) = lister.answer([event])
+    for event, together in zip(events, lister.answers(events), strict=True):
+        (alone,) = lister.answers([event])
         assert (alone["id"], ids(alone)) == (together["id"], ids(together))
 
 
@@ -158,8 +164,43 @@ def test_ranking_for_a_plain_text():
     assert len(entries) == 3 and {entry["supplier_id"] for entry in entries} < suppliers_of("paper")
 
 
-def test_score_keeps_the_blocks_of_training_until_a_newer_entry_lifts_them():
-    model = trained(tables(planted.events(40), suppliers=[{"supplier_id": "steel-0", "blocked": True}]))
-    for suppliers in [], [{"supplier_id": "steel-0"}]:
-        (answer,) = scoring.score(model, tables([new("steel")], suppliers=suppliers), Settings())
-        assert ("steel-0" in ids(answer)) == bool(suppliers)
+def test_a_guess_says_so_and_reasons_cite_no_empty_words():
+    trades = planted.TRADES | {"steel": "steel beams supply over"}
+    lister = shortlister(
+        [{"supplier_id": "florist", "description": "Supply of flowers"}], trained(tables(planted.events(80, trades)))
+    )
+    for text in "qwerty zzz", "Supply of qwerty", "":
+        assert "is a guess" in ask(lister, text)["note"]
+    assert "note" not in ask(lister, "flowers")
+    answer = ask(lister, "Supply of steel over the river")
+    terms = [reason for entry in answer["suppliers"] for reason in entry["reasons"] if "match" in reason.lower()]
+    assert "note" not in answer and set(terms) == {"Matching terms: steel"}
+    assert [
+        entries[0]["reasons"][0].startswith("A guess") for entries in lister.for_texts([("zzz", None), ("steel", None)])
+    ] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("lots", "k"), [(None, 1000), ([{}] * 300, 10), ([{"lot_id": f"{n:é>450}"} for n in range(limits.LOTS)], 1)]
+)
+def test_an_answer_fits_its_topic_however_long_the_ids(lots, k):
+    suppliers = MostActive({f"{number:ü>1000}": 1 for number in range(1000)})
+    answer = ask(Shortlister(suppliers, SupplierIndex(), SupplierSettings()), "steel", lots=lots, k=k)
+    assert limits.MESSAGE_BYTES / 2 < len(msgspec.json.encode(answer)) <= limits.MESSAGE_BYTES
+    assert "fits in one message" in answer["note"] and answer["suppliers"]
+
+
+def test_lots_share_their_events_long_lists_and_answers_are_made_one_at_a_time():
+    names = [f"somebody {number}" for number in range(limits.LIST_LENGTH)]
+    requirements = {"exclude": [*names[1:], "steel-0"], "include": names}
+    lots = [{"requirements": {"exclude": ["steel-1"]}}] * limits.LOTS
+    event = ProcurementEvent(**new("steel beams", lots=lots, requirements=requirements))
+    answers = shortlister().answers([event] * 40)
+    tracemalloc.start()
+    try:
+        first = next(answers)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 30e6  # one copy of the exclusions for each lot would be 80 MB
+    assert set(ids(first["lots"][-1])[:2]) == {"steel-2", "steel-3"}

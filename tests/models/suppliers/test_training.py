@@ -1,11 +1,14 @@
+import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from purveyor.models.kinds import NotEnoughData
+from purveyor.models.model_file import ModelFile
 from purveyor.models.suppliers import scoring, storage
 from purveyor.models.suppliers.ranking import fit
 from purveyor.models.suppliers.ranking.fit import RankerExamples
@@ -90,7 +93,12 @@ def test_the_rankers_gradients_are_those_of_its_loss():
     rng = np.random.default_rng(0)
     gains = (rng.random((3, 6)) < 0.4) * 1.25
     lesson = RankerExamples(
-        rng.normal(size=(3, 5, 4)), rng.normal(size=(3, 6, 7)), rng.random((3, 6, 5)), gains, rng.random(3)
+        rng.normal(size=(3, 5, 4)),
+        rng.normal(size=(3, 6, 7)),
+        rng.random((3, 6, 5)),
+        rng.random((3, 5)) < 0.2,
+        gains,
+        rng.random(3),
     )
     ranker = fit.untrained([lesson])
     weights = fit.weights_of(ranker)
@@ -98,7 +106,7 @@ def test_the_rankers_gradients_are_those_of_its_loss():
         array += rng.normal(0, 0.3, array.shape)
 
     def loss():
-        logits = ranker.run(lesson.likeness, lesson.features, lesson.took_part).logits
+        logits = ranker.run(lesson.likeness, lesson.features, lesson.took_part, lesson.absent).logits
         listwise = gains * (np.log(np.exp(logits).sum(axis=1, keepdims=True)) - logits)
         return lesson.worth @ (listwise + np.logaddexp(0, logits) - np.minimum(gains, 1) * logits).sum(axis=1)
 
@@ -106,6 +114,17 @@ def test_the_rankers_gradients_are_those_of_its_loss():
         before, start = array.copy(), loss()
         array += rng.normal(0, 1e-6, array.shape)
         assert loss() - start == pytest.approx((gradient * (array - before)).sum(), rel=1e-2, abs=1e-10)
+
+
+def test_a_model_of_layout_1_answers_as_it_did_and_learns_at_once():
+    model = ModelFile.read(Path(__file__).with_name("layout-1.safetensors"))
+    as_it_did = json.loads(Path(__file__).with_name("layout-1.json").read_text())
+    entries = answer(model, "steel beams")["suppliers"]
+    assert {entry["supplier_id"]: entry["score"] for entry in entries} == pytest.approx(as_it_did, abs=2e-5)
+    assert "steel-0" not in as_it_did  # it was blocked in the directory of training
+    won = [new("wedding flowers", event_id=f"w{n}", winners=["florist"]) for n in range(3)]
+    *_, last = scoring.score(model, tables([*won, new("flowers")]), Settings())
+    assert ids(last)[0] == "florist"
 
 
 def test_a_newer_layout_is_refused():
