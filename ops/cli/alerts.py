@@ -1,6 +1,8 @@
 """`purveyor alerts`."""
 
+import re
 import sys
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,10 +12,8 @@ from purveyor.ops.cli.options import JsonFlag, with_settings
 from purveyor.schemas.errors import UserError
 
 if TYPE_CHECKING:
-    from datetime import timedelta
-
     from purveyor.schemas.settings import Settings
-    from purveyor.streams.alerts.search import OpenAlerts
+    from purveyor.streams.alerts.search import OpenAlerts, Suppliers
 
 app = typer.Typer(help="List and snooze open backorder alerts.", no_args_is_help=True)
 SeverityChoice = StrEnum("SeverityChoice", ["critical", "high", "medium", "low"])
@@ -22,20 +22,24 @@ Location = Annotated[str | None, typer.Option(help="One location; otherwise all 
 
 _AT_A_TERMINAL = 50  # alerts
 _UNITS = "seconds", "minutes", "hours", "days", "weeks"
+_TIMES = ["%Y-%m-%d", "%Y-%m-%d %H:%M"]
+_PATIENCE = 10  # seconds that a search waits for the suppliers' names
 
 
 @app.command("list")
 @with_settings
 def list_alerts(
     settings: "Settings",
-    search: Annotated[str, typer.Option(help="Words in the SKU, location or reasons.")] = "",
+    search: Annotated[str, typer.Option(help="Words in the SKU, name, location, supplier or reasons.")] = "",
+    location: Annotated[str | None, typer.Option(help="Only at exactly this location.")] = None,
+    supplier: Annotated[str | None, typer.Option(help="Only items bought from this supplier, by its id.")] = None,
     severity: Annotated[list[SeverityChoice] | None, typer.Option(help="Only these.", case_sensitive=False)] = None,
     snoozed: Annotated[bool, typer.Option("--snoozed", help="Only those that are snoozed.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="The snoozed ones too.")] = False,
     count: Annotated[int | None, typer.Option(min=1, help=f"At most this many; {_AT_A_TERMINAL} in a table.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show the open alerts, the gravest first."""
+    """Show the open alerts, the most urgent first."""
     import msgspec
 
     from purveyor.ops.cli.terminal import err, out
@@ -45,18 +49,21 @@ def list_alerts(
 
     settings, alerts = _open_alerts(settings)
     active = Snoozes(settings).active()
-    found = alerts.matching(active, search, "all" if everything else "snoozed" if snoozed else "active")
-    found = found.of_severity([one.value for one in severity or ()])
+    matching = alerts.where(location=location, supplier_id=supplier).of_severity([one.value for one in severity or ()])
+    matching = matching.search(search, _suppliers(settings) if search else {})
+    found = matching.showing("all" if everything else "snoozed" if snoozed else "active", active)
     if as_json or not sys.stdout.isatty():
         sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(found.page(active, size=count)))
-        return
-    shown = found.page(active, size=count or _AT_A_TERMINAL)
-    for alert in shown:
-        if until := alert["snoozed_until"]:
-            alert["reasons"].insert(0, f"Snoozed until {until[:16].replace('T', ' ')} UTC")
-    if shown:
-        out.print(render(ALERTS.name, shown))
-    err.print(f"{len(shown):,} of {len(alerts.table):,} open alerts." if len(alerts.table) else "No alert is open.")
+    else:
+        shown = found.page(active, size=count or _AT_A_TERMINAL)
+        for alert in shown:
+            if until := alert["snoozed_until"]:
+                alert["reasons"].insert(0, f"Snoozed until {_local(datetime.fromisoformat(until))}")
+        if shown:
+            out.print(render(ALERTS.name, shown))
+        err.print(f"{len(shown):,} of {len(alerts):,} open alerts." if alerts else "No alert is open.")
+    if not snoozed and (hidden := len(matching) - len(found)):
+        err.print(f"{hidden:,} snoozed {'alert is' if hidden == 1 else 'alerts are'} not shown. Add --all.")
 
 
 @app.command()
@@ -65,10 +72,13 @@ def snooze(
     sku: Sku,
     settings: "Settings",
     location: Location = None,
-    length: Annotated[str, typer.Option("--for", help="Like 30m, 4h, 3d or 2w.")] = "1d",
+    length: Annotated[str | None, typer.Option("--for", help="Like 30m, 4h, 3d or 2w. A day by default.")] = None,
+    until: Annotated[datetime | None, typer.Option(formats=_TIMES, help="A date or a time, in your time zone.")] = None,
 ) -> None:
-    """Hide an alert from the list and the webhook for a time. The topic still gets it."""
-    _set(settings, sku, location, _duration(length))
+    """Hide an alert from the list and the webhook for a time, or until it worsens. The topic still gets it."""
+    if length and until:
+        raise UserError("Give --for or --until, and not both.")
+    _set(settings, sku, location, until.astimezone() if until else _duration(length or "1d"))
 
 
 @app.command()
@@ -78,25 +88,27 @@ def wake(sku: Sku, settings: "Settings", location: Location = None) -> None:
     _set(settings, sku, location, _duration("0s"))
 
 
-def _set(settings: "Settings", sku: str, location: str | None, length: "timedelta") -> None:
+def _set(settings: "Settings", sku: str, location: str | None, end: timedelta | datetime) -> None:
     from purveyor.ops.cli.terminal import plain
     from purveyor.streams.alerts.snoozes import Snoozes
 
     settings, alerts = _open_alerts(settings)
-    snoozes, places = Snoozes(settings), alerts.locations(sku)
-    if not length:
-        places = snoozes.locations(sku)
-    if not (places := [place for place in places if location is None or (place or "") == location]):
-        state, flag = ("open", "") if length else ("snoozed", " --snoozed")
+    snoozes = Snoozes(settings)
+    if not (found := alerts.where(sku=sku, location=location).showing("all" if end else "snoozed", snoozes.active())):
+        state, flag = ("open", "") if end else ("snoozed", " --snoozed")
         where = f" at {location!r}" if location else ""
         raise UserError(f"No alert is {state} for {sku!r}{where}. See `purveyor alerts list{flag}`.")
-    for place in places:
+    for alert in found.page({}):
         try:
-            until = snoozes.set(sku, place, length).until
+            until = snoozes.set(alert, end).until
         except OSError as error:
             raise UserError(f"The snooze cannot be written to the store ({error.strerror}).") from None
-        outcome = f"snoozed until {until:%Y-%m-%d %H:%M} UTC" if length else "no longer snoozed"
+        place, outcome = alert["location"], f"snoozed until {_local(until)}" if end else "no longer snoozed"
         typer.echo(plain(f"{sku}{f' at {place}' if place else ''} is {outcome}."), err=True)
+
+
+def _local(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M %Z}"
 
 
 def _open_alerts(settings: "Settings") -> tuple["Settings", "OpenAlerts"]:
@@ -113,10 +125,29 @@ def _open_alerts(settings: "Settings") -> tuple["Settings", "OpenAlerts"]:
     return settings, run(settings, read())
 
 
-def _duration(text: str) -> "timedelta":
-    import re
-    from datetime import timedelta
+def _suppliers(settings: "Settings") -> "Suppliers":
+    import asyncio
 
+    from purveyor.ops.cli.reaching import run
+    from purveyor.ops.cli.terminal import err
+    from purveyor.schemas.topics import SUPPLIERS
+    from purveyor.streams.kafka.compacted_table import CompactedTable
+    from purveyor.streams.shutdown import cancel
+
+    async def read() -> "Suppliers":
+        table = CompactedTable(settings, SUPPLIERS)
+        following = asyncio.create_task(table.follow())
+        try:
+            await asyncio.wait_for(table.ready.wait(), _PATIENCE)
+        except TimeoutError:
+            err.print("The suppliers could not be read from Kafka, so their names are not searched.")
+        await cancel(following)
+        return table.entries
+
+    return run(settings, read())
+
+
+def _duration(text: str) -> timedelta:
     if match := re.fullmatch(r"(\d{1,8}(?:\.\d+)?) *([a-z]+)", text.strip().lower()):
         for unit in _UNITS:
             if unit.startswith(match[2]):

@@ -1,6 +1,8 @@
 """Who may use the dashboard: the Host check, the token and the refusal of cross-site writes."""
 
+import asyncio
 import hmac
+from secrets import token_hex
 from time import time
 from urllib.parse import urlsplit
 
@@ -10,9 +12,11 @@ from aiohttp.typedefs import Handler
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings.web import WebSettings
 from purveyor.streams.monitoring.http import FOREIGN, PATHS, is_our_host
+from purveyor.streams.store import Store
 
 _COOKIE = "purveyor_session"
 _SESSION = 30 * 24 * 3600  # seconds
+_ENDED = "ended-sessions"  # a folder of empty files, named for the sessions
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -34,13 +38,14 @@ async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
 
 
 class Access:
-    def __init__(self, settings: WebSettings) -> None:
+    def __init__(self, settings: WebSettings, store: Store) -> None:
         if not settings.token and not settings.on_loopback:
             raise UserError(
                 f"The dashboard needs a token to listen on {settings.host}. "
                 "Set PURVEYOR_WEB__TOKEN, to the output of `openssl rand -hex 24` for example."
             )
-        self._settings = settings
+        self._settings, self._store = settings, store
+        self._ended: set[str] = set()
         self._token = settings.token.get_secret_value() if settings.token else None
 
     @web.middleware
@@ -59,24 +64,49 @@ class Access:
         return await handler(request)
 
     def admits(self, request: web.Request) -> bool:
-        if self._token is None or _same(request.headers.get("Authorization", ""), f"Bearer {self._token}"):
-            return True
+        bearer = request.headers.get("Authorization", "")
+        return self._token is None or _same(bearer, f"Bearer {self._token}") or self.has_session(request)
+
+    def has_session(self, request: web.Request) -> bool:
         session = request.cookies.get(_COOKIE, "")
-        until = session.partition(".")[0]
-        return _same(session, self._session(until)) and int(until) > time()
+        name = session.partition(".")[0]
+        is_ours = self._token is not None and _same(session, self._session(name))
+        return is_ours and not _has_expired(name) and name not in self._ended
 
     def sign_in(self, request: web.Request, token: str) -> web.Response:
         if self._token is not None and not _same(token.strip(), self._token):
             return refusal(401, "That is not the token.")
         response = web.json_response({})
         secure = request.headers.get("Origin", "").startswith("https:")  # behind a proxy, only the browser knows
-        session = self._session(str(int(time()) + _SESSION))
+        session = self._session(f"{int(time()) + _SESSION}-{token_hex(8)}")
         response.set_cookie(_COOKIE, session, max_age=_SESSION, httponly=True, samesite="Lax", secure=secure)
         return response
 
-    def _session(self, until: str) -> str:
+    async def sign_out(self, request: web.Request) -> web.Response:
+        """The session ends on the server too, so a copy of its cookie is of no use."""
+        if self.has_session(request):
+            self._ended.add(name := request.cookies[_COOKIE].partition(".")[0])
+            await asyncio.to_thread(self._store.write, f"{_ENDED}/{name}", b"")
+        response = web.json_response({})
+        response.del_cookie(_COOKIE)
+        return response
+
+    def read_ended(self) -> None:
+        """Blocks, and raises OSError."""
+        for name in self._store.names(_ENDED):
+            if _has_expired(name):
+                self._store.remove(f"{_ENDED}/{name}")
+            else:
+                self._ended.add(name)
+
+    def _session(self, name: str) -> str:
         """It does not reveal the token, and ends when the token is changed."""
-        return f"{until}.{hmac.digest(_bytes(self._token or ''), _bytes(until), 'sha256').hex()}"
+        return f"{name}.{hmac.digest(_bytes(self._token or ''), _bytes(name), 'sha256').hex()}"
+
+
+def _has_expired(name: str) -> bool:
+    """A session's name begins with its end."""
+    return int(name.partition("-")[0]) <= time()
 
 
 def _is_cross_site(request: web.Request) -> bool:

@@ -1,27 +1,24 @@
-"""What the page asks for, and the two things that it can change."""
+"""What the page asks for and changes."""
 
 import asyncio
 from collections import deque
-from datetime import timedelta
 from time import time
 from typing import Any, Literal
 
-import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from purveyor.ops.dashboard import gauges
 from purveyor.ops.dashboard.access import refusal
+from purveyor.ops.dashboard.alerts import AlertsApi
+from purveyor.ops.dashboard.replies import Paged, json_reply
 from purveyor.ops.status import recent
 from purveyor.ops.status.findings import Json
 from purveyor.ops.status.survey import Survey
 from purveyor.schemas import limits, topics
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.fields import Id, Label
-from purveyor.schemas.outputs import Severity
-from purveyor.streams.alerts.search import Shown, SortOrder
-from purveyor.streams.alerts.snoozes import LONGEST
+from purveyor.schemas.fields import Id
 from purveyor.streams.dead_letters.replay import replay
 from purveyor.streams.kafka.compacted_table import CompactedTable
 from purveyor.streams.retry import TRANSIENT
@@ -32,19 +29,7 @@ _ANSWERS = 25
 _PATIENCE = 8  # seconds that a request waits for a server
 
 
-class _Paged(BaseModel):
-    search: Label = ""
-    start: int = Field(0, ge=0, le=10**9)
-    size: int = Field(50, ge=1, le=1000)
-
-
-class _AlertsAsked(_Paged):
-    severity: Literal[Severity, ""] = ""
-    shown: Shown = "active"
-    order: SortOrder = "severity"
-
-
-class _LettersAsked(_Paged):
+class _LettersAsked(Paged):
     shown: Literal["waiting", "all"] = "waiting"
 
 
@@ -52,20 +37,9 @@ class _Since(BaseModel):
     since: float = 0
 
 
-class _Snooze(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-    sku: Id
-    location: Label | None = None
-    seconds: float = Field(ge=0, le=LONGEST.total_seconds())
-
-
 class _ReplayRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
     ids: list[Id] | Literal["all"] = Field(max_length=limits.LIST_LENGTH)
-
-
-def _json(content: object) -> web.Response:
-    return web.Response(body=msgspec.json.encode(content), content_type="application/json")
 
 
 @web.middleware
@@ -76,6 +50,8 @@ async def explain_errors(request: web.Request, handler: Handler) -> web.StreamRe
         return refusal(400, "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()))
     except UserError as error:
         return refusal(409, str(error))
+    except web.HTTPServiceUnavailable as error:
+        return refusal(503, error.text or "")
     except TRANSIENT as error:
         return refusal(503, f"Kafka or the store is not answering ({type(error).__name__}).")
 
@@ -89,11 +65,10 @@ class Api:
         self.routes = [
             web.get("/api/status", self._status),
             web.get("/api/samples", self._history),
-            web.get("/api/alerts", self._alerts),
+            *AlertsApi(survey, self._suppliers.entries).routes,
             web.get("/api/shortlists", self._shortlists),
             web.get("/api/recommendations", self._recommendations),
             web.get("/api/dead-letters", self._letters),
-            web.post("/api/alerts/snooze", self._snooze),
             web.post("/api/dead-letters/replay", self._replay),
         ]
 
@@ -119,29 +94,12 @@ class Api:
         summary = self._survey.summary()
         if "brief" in request.query:  # the models' histories are most of it
             del summary["models"]
-        return _json(summary)
+            summary["signed_in"] = self._settings.web.token is not None
+        return json_reply(summary)
 
     async def _history(self, request: web.Request) -> web.Response:
         since = _Since.model_validate(request.query).since
-        return _json([sample for sample in self._samples if sample["at"] > since])
-
-    async def _alerts(self, request: web.Request) -> web.Response:
-        asked, source = _AlertsAsked.model_validate(request.query), self._survey.alerts
-        await source.tried.wait()
-        await self._survey.snoozed.tried.wait()
-        if source.last is None:
-            return refusal(503, f"Open alerts are kept in Redis, which is not answering ({source.problem}).")
-        snoozed = self._survey.snoozed.last or {}
-        names = {sku: item.name for sku, item in self._items.entries.items() if item} if asked.search else None
-        found = source.last.matching(snoozed, asked.search, asked.shown, names)
-        chosen = found.of_severity([asked.severity]) if asked.severity else found
-        alerts = chosen.page(snoozed, asked.order, asked.start, asked.size)
-        for alert in alerts:
-            alert["name"] = getattr(self._items.entries.get(alert["sku"]), "name", None)
-            self._name(alert.get("suppliers") or [])
-        return _json(
-            {"total": len(chosen.table), "counts": found.counts(), "stale": bool(source.problem), "rows": alerts}
-        )
+        return json_reply([sample for sample in self._samples if sample["at"] > since])
 
     async def _shortlists(self, _: web.Request) -> web.Response:
         async with asyncio.timeout(_PATIENCE):
@@ -150,14 +108,14 @@ class Api:
         for ranking in rankings:
             for shortlist in ranking, *(ranking["lots"] or ()):
                 self._name(shortlist["suppliers"])
-        return _json([ranking | events.get(ranking["event_id"], {}) for ranking in rankings])
+        return json_reply([ranking | events.get(ranking["event_id"], {}) for ranking in rankings])
 
     async def _recommendations(self, _: web.Request) -> web.Response:
         async with asyncio.timeout(_PATIENCE):
             answers = await recent.answers(self._settings, topics.RECOMMENDATIONS, _ANSWERS)
         for answer in answers:
             self._name(answer["new_items"] + answer["next_order"])
-        return _json(answers)
+        return json_reply(answers)
 
     def _name(self, entries: list[dict[str, Any]]) -> None:
         for entry in entries:
@@ -173,17 +131,10 @@ class Api:
         for word in set(asked.search.lower().split()):
             letters = [one for one in letters if word in f"{one['topic']} {one['reason']} {one['preview']}".lower()]
         rows = letters[asked.start : asked.start + asked.size]
-        return _json({"total": len(letters), "stale": bool(source.problem), "rows": rows})
-
-    async def _snooze(self, request: web.Request) -> web.Response:
-        asked = _Snooze.model_validate_json(await request.read())
-        length = timedelta(seconds=asked.seconds)
-        snooze = await asyncio.to_thread(self._survey.snoozes.set, asked.sku, asked.location, length)
-        await self._survey.snoozed.refresh()
-        return _json(snooze.model_dump(exclude={"format"}))
+        return json_reply({"total": len(letters), "stale": bool(source.problem), "rows": rows})
 
     async def _replay(self, request: web.Request) -> web.Response:
         asked = _ReplayRequest.model_validate_json(await request.read())
         outcome = await replay(self._settings, None if asked.ids == "all" else asked.ids)
         await self._survey.letters.refresh()
-        return _json(outcome)
+        return json_reply(outcome)

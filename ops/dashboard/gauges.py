@@ -15,7 +15,7 @@ def update(summary: Json, alerts: OpenAlerts | None) -> None:
     lags = {(job["name"], topic): lag for job in summary["jobs"] for topic, lag in (job["topics"] or {}).items()}
     metrics.replace(metrics.LAG, {labels: lag["messages"] for labels, lag in lags.items()})
     metrics.replace(metrics.STUCK, {labels: lag["stuck"] for labels, lag in lags.items()})
-    metrics.replace(metrics.OPEN_ALERTS, alerts.counts() if alerts else {})
+    metrics.replace(metrics.OPEN_ALERTS, alerts.counts() if alerts is not None else {})
     metrics.replace(metrics.LETTERS_WAITING, summary["dead_letters"]["topics"] if summary["dead_letters"] else {})
     metrics.SERVER_UP.labels("store").set(summary["servers"]["store"] is None)
     _of_models({model["kind"]: model for model in summary["models"] or ()})

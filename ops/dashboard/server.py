@@ -16,9 +16,11 @@ from purveyor.schemas.settings import Settings
 from purveyor.streams.alerts.webhook import Webhook
 from purveyor.streams.kafka.cluster import ensure_topics
 from purveyor.streams.monitoring import http
+from purveyor.streams.monitoring.heartbeat import SILENT_AFTER
 from purveyor.streams.monitoring.reporter import Reporter
 from purveyor.streams.retry import retry_forever
 from purveyor.streams.shutdown import until_signal
+from purveyor.streams.store import Store
 
 _STATIC = Path(__file__).parent / "static"
 
@@ -42,18 +44,25 @@ def _application(settings: Settings, access: Access, api: Api, presence: Reporte
         return web.Response(body=body, status=status, headers={"Content-Type": kind})
 
     app = web.Application(middlewares=[access.guard, explain_errors])
-    app.add_routes([web.get("/", page), web.post("/sign-in", sign_in), web.static("/static", _STATIC), *api.routes])
+    app.add_routes([web.get("/", page), web.post("/sign-in", sign_in), web.post("/sign-out", access.sign_out)])
+    app.add_routes([web.static("/static", _STATIC), *api.routes])
     app.add_routes(web.get(path, check) for path in http.PATHS)
     app.on_response_prepare.append(add_headers)
     return app
 
 
+def _has_worker(survey: Survey) -> bool:
+    beats = survey.processes.value or ()
+    return any(one.role == "worker" and one.age <= SILENT_AFTER and not one.problems for one in beats)
+
+
 async def serve(settings: Settings, listener: socket.socket) -> None:
     """Until it is cancelled."""
-    access = Access(settings.web)
+    access = Access(settings.web, Store(settings))
     name, link = f"{socket.gethostname()}-{listener.getsockname()[1]}", http.link(listener)
     async with Survey(settings) as survey:
-        api, webhook = Api(survey), Webhook(settings, survey.redis, name) if settings.webhook.url else None
+        api = Api(survey)
+        webhook = Webhook(settings, survey.redis, name, partial(_has_worker, survey)) if settings.webhook.url else None
         feeds = {"webhook": webhook.feed} if webhook else {}
         presence = Reporter(
             settings, "dashboard", name, feeds=feeds, excuses=lambda: webhook.problems if webhook else ()
@@ -63,6 +72,7 @@ async def serve(settings: Settings, listener: socket.socket) -> None:
         async def follow() -> None:
             async with asyncio.TaskGroup() as duties:
                 duties.create_task(api.follow())
+                duties.create_task(retry_forever("reading sign-outs", partial(asyncio.to_thread, access.read_ended)))
                 await retry_forever("connecting to Kafka", partial(ensure_topics, settings))
                 if webhook:
                     duties.create_task(webhook.run())

@@ -27,8 +27,8 @@ async def read(settings: Settings) -> Json:
     async with Survey(settings) as survey:
         await survey.refresh()
         snoozed, latest = survey.snoozed.last or {}, {}
-        if alerts := survey.alerts.value:
-            latest[topics.ALERTS.name] = alerts.matching(snoozed).page(snoozed, size=5)
+        if (alerts := survey.alerts.value) is not None:
+            latest[topics.ALERTS.name] = alerts.showing("active", snoozed).page(snoozed, size=5)
         if not survey.lag.problem:
             with suppress(*TRANSIENT):
                 found = await asyncio.gather(*(answers(settings, topic, 2) for topic in _LATEST))

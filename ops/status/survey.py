@@ -111,8 +111,8 @@ class Survey:
     def _alerts(self) -> Json | None:
         if (alerts := self.alerts.value) is None:
             return None
-        active = alerts.matching(self.snoozed.last or {})
-        return {"open": len(active.table), "snoozed": len(alerts.table) - len(active.table), **active.counts()}
+        active = alerts.showing("active", self.snoozed.last or {})
+        return {"open": len(active), "snoozed": len(alerts) - len(active), **active.counts()}
 
     def _dead_letters(self) -> Json | None:
         if (letters := self.letters.value) is None:

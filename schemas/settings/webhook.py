@@ -1,6 +1,8 @@
 """Settings of the delivery of alerts to a webhook."""
 
 import re
+from datetime import time
+from zoneinfo import ZoneInfo
 
 from pydantic import Field, HttpUrl, Secret, SecretStr, field_validator
 
@@ -18,6 +20,17 @@ class WebhookSettings(Group):
     """Seconds to wait for more alerts, to send them in one request."""
     most: int = Field(100, ge=1, le=10_000)
     """Alerts in one request."""
+    digest_at: time | None = None
+    """A time of day, like `07:00`, at which to post one digest of the open alerts instead of each change."""
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    """The zone of `digest_at`, like `Europe/Rome`."""
+
+    @field_validator("digest_at")
+    @classmethod
+    def _has_no_offset(cls, at: time | None) -> time | None:
+        if at and at.tzinfo:
+            raise ValueError("write it like 07:00, and give its zone in webhook.timezone")
+        return at
 
     @field_validator("secret")
     @classmethod

@@ -1,8 +1,13 @@
-"""Alerts that a user has put aside until a time. They are in the store, a file each, and so outlive Redis."""
+"""Alerts that a user has put aside until a time. They are in the store, a file each, and so outlive Redis.
 
+A snooze is of one notice of an item's alert. The notice rises when the alert worsens or opens again, which ends the
+snooze without anything being written.
+"""
+
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
@@ -12,25 +17,40 @@ from purveyor.schemas.topics import message_id
 from purveyor.streams.state.alerts import state_keys
 from purveyor.streams.store import Store
 
-LONGEST = timedelta(days=366)
+LONGEST = timedelta(days=36_525)
 _KEPT = timedelta(days=7)  # after its end, for the webhook to send its reminder
 
 
+class Notice(NamedTuple):
+    """An alert, from when it opens or worsens until it next does."""
+
+    key: str  # the alert's field in Redis
+    number: int
+
+    @classmethod
+    def of(cls, alert: Mapping[str, Any]) -> "Notice":
+        return cls(state_keys([alert["sku"]], [alert["location"]])[0], alert.get("notice") or 0)
+
+
+Snoozed = Mapping[Notice, datetime]  # until when
+
+
 class Snooze(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     sku: str
     location: str | None
+    notice: int = 0  # format 1 has none, like the alerts of its time
     until: AwareDatetime
 
     @property
-    def key(self) -> str:
-        """The alert's field in Redis."""
-        return state_keys([self.sku], [self.location])[0]
+    def subject(self) -> Notice:
+        return Notice.of(vars(self))
 
     @property
     def file(self) -> str:
         """A file never changes, so readers need only list the folder."""
-        return f"{message_id(self.key)}-{self.until.timestamp() * 1000:.0f}.json"
+        notice = f"-{self.notice}" if self.format > 1 else ""
+        return f"{message_id(self.subject.key)}{notice}-{self.until.timestamp() * 1000:.0f}.json"
 
 
 class Snoozes:
@@ -40,28 +60,27 @@ class Snoozes:
         self._store = Store(settings)
         self._read: dict[str, Snooze] = {}
 
-    def active(self) -> dict[str, datetime]:
-        """Until when, by the alert's key."""
+    def active(self) -> Snoozed:
         now = datetime.now(UTC)
-        return {snooze.key: snooze.until for snooze in self._all() if snooze.until > now}
-
-    def locations(self, sku: str) -> list[str | None]:
-        """Where an item is snoozed."""
-        return [snooze.location for snooze in self._all() if snooze.sku == sku and snooze.until > datetime.now(UTC)]
+        return {snooze.subject: snooze.until for snooze in self._all() if snooze.until > now}
 
     def ended(self) -> list[Snooze]:
         now = datetime.now(UTC)
         return [snooze for snooze in self._all() if snooze.until <= now]
 
-    def set(self, sku: str, location: str | None, length: timedelta) -> Snooze:
-        """Replace any earlier snooze of the alert. A length of zero ends it."""
-        if not timedelta(0) <= length <= LONGEST:
-            raise UserError(f"A snooze ends in the future, and within {LONGEST.days} days.")
+    def set(self, alert: Mapping[str, Any], end: timedelta | datetime) -> Snooze:
+        """Snooze an alert for a length or until a time, in place of any earlier snooze. A length of zero wakes it."""
         now, earlier = datetime.now(UTC), self._all()
-        snooze = Snooze(sku=sku, location=location or None, until=now + length)
+        length = end if isinstance(end, timedelta) else end - now
+        if not timedelta(0) <= length <= LONGEST:
+            raise UserError("A snooze ends in the future, and within 100 years.")
+        snooze = Snooze(
+            sku=alert["sku"], location=alert["location"], notice=Notice.of(alert).number, until=now + length
+        )
         self._store.write(f"snoozes/{snooze.file}", snooze.model_dump_json().encode())
         for old in earlier:
-            if old.file != snooze.file and (old.key == snooze.key or old.until < now - _KEPT):
+            is_replaced = (old.sku, old.location) == (snooze.sku, snooze.location)
+            if old.file != snooze.file and (is_replaced or old.until < now - _KEPT):
                 self.forget(old)
         return snooze
 

@@ -4,7 +4,9 @@ import asyncio
 import hmac
 from base64 import b64decode, b64encode
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, date, datetime
 from functools import partial
 from http import HTTPStatus
 from time import time
@@ -21,15 +23,19 @@ from purveyor.schemas import topics
 from purveyor.schemas.outputs import BackorderAlert
 from purveyor.schemas.settings import Settings
 from purveyor.streams import metrics
-from purveyor.streams.alerts.snoozes import Snoozes
+from purveyor.streams.alerts import digest
+from purveyor.streams.alerts.digest import SentDigest
+from purveyor.streams.alerts.search import OpenAlerts
+from purveyor.streams.alerts.snoozes import Notice, Snoozed, Snoozes
 from purveyor.streams.kafka.batch import Batch
 from purveyor.streams.kafka.transport import Feed
 from purveyor.streams.retry import TRANSIENT, retry_forever
-from purveyor.streams.state.alerts import open_alerts_key, state_keys
+from purveyor.streams.state.alerts import open_alerts_key
+from purveyor.streams.store import Store
 
 JOB = "webhook"
 _TIMEOUT = 15  # seconds for one request
-_REMIND_EVERY = 2  # seconds
+_LOOK_EVERY = 2  # seconds between looks for a reminder or a digest that is due
 _BACKOFF = wait_exponential(multiplier=0.5, max=60)
 _LONGEST_RETRY_AFTER = 240  # seconds; a consumer that does not poll for 300 leaves its group
 
@@ -49,16 +55,16 @@ class _Failed(Exception):
 def signature(secret: str, delivery: str, timestamp: str, body: bytes) -> str:
     """As Standard Webhooks has it, a secret that begins `whsec_` is the key in Base64."""
     key = b64decode(secret.removeprefix("whsec_") + "==") if secret.startswith("whsec_") else secret.encode()
-    digest = hmac.digest(key, f"{delivery}.{timestamp}.".encode() + body, "sha256")
-    return "v1," + b64encode(digest).decode()
+    return "v1," + b64encode(hmac.digest(key, f"{delivery}.{timestamp}.".encode() + body, "sha256")).decode()
 
 
 class Webhook:
-    def __init__(self, settings: Settings, redis: Redis, member: str) -> None:
+    def __init__(self, settings: Settings, redis: Redis, member: str, has_worker: Callable[[], bool]) -> None:
         assert settings.webhook.url is not None
         self._settings, self._redis, self._snoozes = settings, redis, Snoozes(settings)
         self._url, self._most = str(settings.webhook.url.get_secret_value()), settings.webhook.most
         self.feed = Feed(settings, JOB, [topics.ALERTS], member, self._most)  # type: ignore[list-item]
+        self._has_worker = has_worker
         self.problems: list[str] = []
         self._fetched: asyncio.Queue[Batch] = asyncio.Queue(self._most)
         self._turn = asyncio.Lock()  # a reminder must not overtake its alert's resolution
@@ -69,6 +75,8 @@ class Webhook:
             async with self._session, asyncio.TaskGroup() as duties:
                 for duty in self._fetch, self._forward, self._remind:
                     duties.create_task(duty())
+                if self._settings.webhook.digest_at is not None:
+                    duties.create_task(self._send_digests())
         finally:
             await self.feed.stop()
 
@@ -84,7 +92,7 @@ class Webhook:
             current = [batch for batch in batches if batch.done is self.feed.done]  # the others will be read again
             alerts = _parse([record.value for batch in current for record in batch.records])
             async with self._turn:
-                await self._deliver([one for one in alerts if one["status"] != "firing" or _key(one) not in snoozed])
+                await self._deliver([alert for alert in alerts if _is_news(alert, snoozed)])
             for batch in batches:
                 self.feed.acknowledge(batch)
             await self.feed.commit()
@@ -98,34 +106,62 @@ class Webhook:
         return batches
 
     async def _remind(self) -> None:
-        """Send the alerts that are still open when their snooze ends."""
+        """Send the alerts that are still open, and no worse, when their snooze ends."""
         while True:
-            await asyncio.sleep(_REMIND_EVERY)
+            await asyncio.sleep(_LOOK_EVERY)
             await self.feed.commit()  # in case the last one failed
             with suppress(*TRANSIENT):
                 async with self._turn:
                     if ended := await asyncio.to_thread(self._snoozes.ended):
-                        keys = [snooze.key for snooze in ended]
-                        await self._deliver(_parse(await self._redis.hmget(open_alerts_key(self._settings), keys)))
+                        notices = {snooze.subject for snooze in ended}
+                        shown = await self._redis.hmget(open_alerts_key(self._settings), [key for key, _ in notices])
+                        await self._deliver([alert for alert in _parse(shown) if Notice.of(alert) in notices])
                         for snooze in ended:
                             await asyncio.to_thread(self._snoozes.forget, snooze)
 
-    async def _deliver(self, alerts: list[Alert]) -> None:
-        retrying = AsyncRetrying(retry=retry_if_exception_type(_Failed), wait=_pause, before_sleep=self._report)
-        while alerts:
-            group = alerts[: self._most]
-            if await retrying(self._post, group):
-                metrics.WEBHOOK_ALERTS.inc(len(group))
-                alerts, self.problems = alerts[len(group) :], []
-            else:
-                self._most = len(group) // 2
+    async def _send_digests(self) -> None:
+        store = Store(self._settings)
+        last = await retry_forever("reading the last digest", partial(asyncio.to_thread, SentDigest.read, store))
+        while True:
+            if day := digest.due(self._settings.webhook, last, datetime.now(UTC)):
+                last = await retry_forever("making the digest", partial(self._send_digest, day, last))
+                await retry_forever("recording the digest", partial(asyncio.to_thread, last.write, store))
+            await asyncio.sleep(_LOOK_EVERY)
 
-    async def _post(self, alerts: list[Alert]) -> bool:
-        """False if the receiver wants fewer at once."""
-        delivery, now = topics.message_id(*(alert["id"] for alert in alerts)), str(int(time()))
-        counts = Counter(alert["status"] for alert in alerts)
-        text = f"Backorder alerts: {counts['firing']} firing, {counts['resolved']} resolved."
-        body = msgspec.json.encode({"format": 1, "id": delivery, "text": text, "alerts": alerts})
+    async def _send_digest(self, day: date, last: SentDigest) -> SentDigest:
+        """It waits for a worker, since without one Redis may have lost alerts that are still open."""
+        while not self._has_worker():
+            await asyncio.sleep(_LOOK_EVERY)
+        alerts = await OpenAlerts.read(self._redis, self._settings)
+        snoozed = await asyncio.to_thread(self._snoozes.active)
+        figures = digest.figures(day, alerts, snoozed, last)
+        urgent = alerts.showing("active", snoozed).page(snoozed, size=self._most)
+        head = {"id": topics.message_id("digest", day.isoformat()), "text": digest.sentence(figures), "digest": figures}
+        while not await self._send(head, urgent):
+            urgent = urgent[: self._most]
+        return SentDigest(day=day, notices=alerts.notices())
+
+    async def _deliver(self, alerts: list[Alert]) -> None:
+        while alerts and self._settings.webhook.digest_at is None:
+            group = alerts[: self._most]
+            counts = Counter(alert["status"] for alert in group)
+            text = f"Backorder alerts: {counts['firing']} firing, {counts['resolved']} resolved."
+            if await self._send({"id": topics.message_id(*(alert["id"] for alert in group)), "text": text}, group):
+                alerts = alerts[len(group) :]
+
+    async def _send(self, head: dict[str, Any], alerts: list[Alert]) -> bool:
+        """Until the receiver takes them. False if it wants fewer at once, which `_most` then says."""
+        retrying = AsyncRetrying(retry=retry_if_exception_type(_Failed), wait=_pause, before_sleep=self._report)
+        if not await retrying(self._post, head, alerts):
+            self._most = len(alerts) // 2
+            return False
+        metrics.WEBHOOK_ALERTS.inc(len(alerts))
+        self.problems = []
+        return True
+
+    async def _post(self, head: dict[str, Any], alerts: list[Alert]) -> bool:
+        delivery, now = head["id"], str(int(time()))
+        body = msgspec.json.encode({"format": 1, **head, "alerts": alerts})
         headers = {"Content-Type": "application/json", "Webhook-Id": delivery, "Webhook-Timestamp": now}
         if secret := self._settings.webhook.secret:
             headers["Webhook-Signature"] = signature(secret.get_secret_value(), delivery, now, body)
@@ -162,5 +198,5 @@ def _parse(values: list[Any]) -> list[Alert]:
     return list(alerts.values())
 
 
-def _key(alert: Alert) -> str:
-    return state_keys([alert["sku"]], [alert["location"]])[0]
+def _is_news(alert: Alert, snoozed: Snoozed) -> bool:
+    return alert["status"] != "firing" or (alert.get("change") != "eased" and Notice.of(alert) not in snoozed)

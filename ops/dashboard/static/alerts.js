@@ -1,90 +1,179 @@
+import { actionButton, download } from "./actions.js";
+import { inAddress, link } from "./address.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { ago, capital, moment, percent, short, sum, whole } from "./format.js";
-import { banner, byRule, change, choose, controls, empty, meter, pill, reasons, table } from "./parts.js";
+import { amount, capital, counted, day, moment, percent, short, sum, whole, when } from "./format.js";
+import { banner, controls, empty, pill, reasons, table } from "./parts.js";
+import { snoozeButton } from "./snooze.js";
+import { steady } from "./steady.js";
 
 export const title = "Alerts";
-export const about = "Items that are likely to go on backorder.";
+export const about = "Items that are out of stock or likely to run out.";
 export const SEVERITIES = ["critical", "high", "medium", "low"];
 
-const LENGTHS = { "1 hour": 3600, "1 day": 86400, "1 week": 7 * 86400, "4 weeks": 28 * 86400 };
+const SHOWN = { active: "Not snoozed", snoozed: "Snoozed", all: "Snoozed or not" };
 const ORDERS = {
+  urgency: "Most urgent first",
+  value: "Highest value first",
   severity: "Most severe first",
   risk: "Highest risk first",
   cover: "Least cover first",
   shortfall: "Largest shortfall first",
   newest: "Newest first",
 };
-const query = { search: "", severity: "", shown: "active", order: "severity", start: 0, size: 50 };
+const query = inAddress({
+  search: "",
+  location: "",
+  supplier: "",
+  severity: ["", ...SEVERITIES],
+  shown: Object.keys(SHOWN),
+  order: Object.keys(ORDERS),
+  start: 0,
+  size: 50,
+});
 
 export const load = () => get("alerts", query);
 
-function snoozeButton({ sku, location, snoozed_until }) {
-  const name = location ? `${sku} at ${location}` : sku;
-  const snooze = (seconds) =>
-    change("alerts/snooze", { sku, location, seconds }, ({ until }) =>
-      seconds ? `${name} is snoozed until ${moment(until)}.` : `${name} is no longer snoozed.`,
-    );
-  const lengths = Object.entries(LENGTHS).map(([label, seconds]) => [label, () => snooze(seconds)]);
-  const ask = () => choose(`Snooze ${name}`, "It leaves this list and the webhook, for everyone, for:", lengths);
-  return snoozed_until ? h("button", { onclick: () => snooze(0) }, "Wake") : h("button", { onclick: ask }, "Snooze");
+export const tools = () => [actionButton("Export this list", "export", () => download("alerts.xlsx", query))];
+
+const keyOf = ({ sku, location }) => JSON.stringify([sku, location]);
+export const supplierOf = ({ supplier_name, supplier_id }) => supplier_name ?? supplier_id;
+export const suggested = ({ suppliers }) => (suppliers ?? []).map((one) => one.name ?? one.supplier_id).join(", ");
+
+export const marks = (alert) => [
+  alert.stale && pill("degraded", "Not reporting"),
+  alert.snoozed_until && pill("notice", `Snoozed until ${moment(alert.snoozed_until)}`),
+];
+
+function item({ sku, name, location }) {
+  const facts = [name && sku, location].filter(Boolean).join(" · ");
+  return [h("a", { href: link("item", { sku, location }) }, name ?? sku), h("p.muted", facts)];
+}
+
+function runsOut({ out_of_stock, runs_out_on, days_of_cover: days, as_of }) {
+  const text = out_of_stock
+    ? "Out now"
+    : runs_out_on
+      ? day(runs_out_on)
+      : days == null
+        ? "Unknown"
+        : `${whole(days)} d`;
+  return [h("strong", text), h("p.muted", h("time", { title: moment(as_of) }, `counted ${when(as_of)}`))];
+}
+
+function order({ order_quantity: quantity, order_by, too_late }) {
+  if (!quantity) return quantity === 0 ? "None" : amount(null);
+  return [h("strong", amount(quantity)), order_by && h("p.muted", too_late ? "now" : `by ${day(order_by)}`)];
 }
 
 function why(alert) {
-  const suppliers = alert.suppliers?.map(({ name, supplier_id }) => name ?? supplier_id) ?? [];
+  const { expedite, transfer, supplier_id } = alert;
+  const steps = [
+    expedite && ["Expedite ", expedite],
+    transfer && [`Move ${amount(transfer.quantity)} from `, transfer.location],
+    supplier_id ? ["Supplier ", supplierOf(alert)] : suggested(alert) && ["Ask ", suggested(alert)],
+  ].filter(Boolean);
   return [
     reasons(alert.reasons),
-    suppliers.length > 0 && h("p.muted", "Ask ", h("strong", suppliers.slice(0, 3).join(", "))),
-    alert.snoozed_until && pill("notice", `Snoozed until ${moment(alert.snoozed_until)}`),
-    byRule(alert),
+    steps.length > 0 &&
+      h(
+        "p.muted",
+        steps.map(([verb, name], n) => [n ? " · " : "", verb, h("strong", name)]),
+      ),
+    marks(alert),
   ];
 }
 
-function item({ sku, name, location, as_of }) {
-  const facts = [name && sku, location].filter(Boolean).map((fact) => `${fact} · `);
-  return [h("strong", name ?? sku), h("p.muted", facts, h("time", { title: `As of ${moment(as_of)}` }, ago(as_of)))];
+function severity(alert) {
+  const basis = alert.basis === "model" ? `${percent(alert.probability)} risk` : "by rule";
+  return [pill(alert.severity), !alert.out_of_stock && h("p.muted", basis)];
 }
 
+/** It is null without rows. */
 export function alertTable(alerts) {
+  const rows = steady(alerts, keyOf);
   const columns = [
     ["Item", item, "lead"],
-    ["Severity", ({ severity }) => pill(severity)],
-    ["Risk", ({ probability, severity }) => [percent(probability), meter(probability, severity)], "number"],
-    ["Cover", ({ days_of_cover: days }) => (days == null ? whole(null) : `${whole(days)} d`), "number"],
-    ["Shortfall", ({ shortfall }) => whole(shortfall), "number"],
+    ["Severity", severity, "snug"],
+    ["Runs out", runsOut, "snug.labelled"],
+    ["Order", order, "number"],
+    rows.some((row) => row.value_at_risk != null) && ["At risk", (row) => whole(row.value_at_risk), "number"],
     ["Why", why, "wide"],
     ["", snoozeButton, "action"],
   ];
-  return table("alerts", columns, alerts, ({ id }) => id);
+  return rows.length ? table("alerts", columns.filter(Boolean), rows, keyOf) : null;
 }
 
-function nothing(summary) {
-  if (query.search || query.severity) return empty("No alert matches", "Try fewer words, or another severity.");
-  if (query.shown === "snoozed") return empty("Nothing is snoozed", "A snoozed alert waits here until its time is up.");
-  if (summary.alerts?.snoozed) return empty("All open alerts are snoozed", "They come back when their time is up.");
-  return empty("Nothing is at risk", "Send stock levels with `purveyor publish inventory-snapshots FILE`.");
+/** What to say where no alert is shown, and no filter is the cause. */
+export function noAlerts(snoozed) {
+  if (!snoozed)
+    return empty("Nothing is at risk", "Send stock levels with `purveyor publish inventory-snapshots FILE`.");
+  const see = h("a", { href: link("alerts", { shown: "snoozed" }) }, "Show snoozed alerts");
+  return empty(
+    `${counted(snoozed, "alert")} still open, but snoozed`,
+    "Each comes back when its time is up, or if it worsens.",
+    see,
+  );
 }
 
-export function draw({ rows, total, counts, stale }, summary) {
+function nothing(snoozed) {
+  const { search, location, supplier, severity, shown } = query;
+  if (!(search || location || supplier || severity))
+    return shown === "snoozed"
+      ? empty("Nothing is snoozed", "A snoozed alert waits here until its time is up.")
+      : noAlerts(snoozed);
+  if (snoozed)
+    return empty(snoozed === 1 ? "The only match is snoozed" : "All matches are snoozed", "", showSnoozed(snoozed));
+  const page = search.trim() && h("a", { href: link("item", { sku: search.trim() }) }, `Look for the SKU ${search}`);
+  return empty("No alert matches", "Try fewer words or filters.", page);
+}
+
+const showSnoozed = (count) =>
+  h("button", { onclick: () => query.set({ shown: "all", start: 0 }) }, `Show ${whole(count)} snoozed`);
+
+function filters({ counts, locations, suppliers }) {
   const control = controls(query);
   const tab = (value, label, count) => [value, label, h("b", short(count))];
-  const severities = SEVERITIES.filter((name) => name !== "low" || counts.low || query.severity === name).map((name) =>
-    tab(name, capital(name), counts[name]),
+  const severities = SEVERITIES.filter((name) => name !== "low" || counts.low || query.severity === name);
+  function exactly(name, choices) {
+    const all = new Map([...(query[name] ? [[query[name], query[name]]] : []), ...choices]);
+    const sorted = [...all].sort(([, a], [, b]) => a.localeCompare(b, undefined, { numeric: true }));
+    return all.size > 0 && control.select(name, capital(name), [["", `All ${name}s`], ...sorted]);
+  }
+  return h(
+    "header.filters",
+    control.search("Search item, supplier, location or reason"),
+    control.tabs("severity", [
+      tab("", "All", sum(Object.values(counts))),
+      ...severities.map((name) => tab(name, capital(name), counts[name])),
+    ]),
+    h(
+      "div.selects",
+      exactly(
+        "location",
+        locations.map((name) => [name, name]),
+      ),
+      exactly(
+        "supplier",
+        suppliers.map(([id, name]) => [id, name ?? id]),
+      ),
+      control.select("shown", "Show", Object.entries(SHOWN)),
+      control.select("order", "Order", Object.entries(ORDERS)),
+    ),
   );
+}
+
+export function draw(list) {
+  const { rows, total, value_at_risk: value, stale } = list;
+  const hidden = query.shown === "active" ? list.snoozed : 0;
   return [
     stale && banner("degraded", "These are the alerts that were open when Redis last answered."),
     h(
       "section.card",
       { "data-key": "list" },
-      h(
-        "header.filters",
-        control.search("Search item, location or reason"),
-        control.tabs("severity", [tab("", "All", sum(Object.values(counts))), ...severities]),
-        control.select("shown", "Show", { active: "Not snoozed", snoozed: "Snoozed", all: "Both" }),
-        control.select("order", "Order", ORDERS),
-      ),
-      rows.length ? alertTable(rows) : nothing(summary),
-      control.pages(total),
+      filters(list),
+      alertTable(rows) ?? nothing(hidden),
+      controls(query).pages(total, value != null && ` · ${whole(value)} at risk`, hidden > 0 && showSnoozed(hidden)),
     ),
   ];
 }

@@ -8,13 +8,22 @@ async function ask(path, options) {
     throw new Error("The dashboard's server is not answering.");
   }
   if (response.status === 401 && path.startsWith("api/")) location.reload();
-  const content = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error(content.error ?? `The server answered with status ${response.status}.`);
-  return content;
+  if (response.ok) return response;
+  const { error } = await response.json().catch(() => ({}));
+  throw new Error(error ?? `The server answered with status ${response.status}.`);
 }
 
-export const get = (path, query = {}) =>
-  ask(`api/${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(15000) });
+const address = (path, query = {}) => `api/${path}?${new URLSearchParams(query)}`;
+const json = (response) => response.json();
+
+export const get = (path, query) => ask(address(path, query), { signal: AbortSignal.timeout(15000) }).then(json);
 
 export const post = (path, body) =>
-  ask(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+  ask(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) }).then(json);
+
+/** Fetch a file into the user's downloads. */
+export async function save(name, query) {
+  const href = URL.createObjectURL(await (await ask(address(name, query))).blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}

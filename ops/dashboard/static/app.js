@@ -1,7 +1,9 @@
 // Shows the view that the address names, and keeps it current.
+import { actionButton } from "./actions.js";
+import { viewName } from "./address.js";
 import * as alerts from "./alerts.js";
 import { recommendations, shortlists } from "./answers.js";
-import { get } from "./api.js";
+import { get, post } from "./api.js";
 import { h, patch } from "./dom.js";
 import * as federation from "./federation.js";
 import { short } from "./format.js";
@@ -9,42 +11,54 @@ import * as letters from "./letters.js";
 import * as models from "./models.js";
 import * as overview from "./overview.js";
 import { banner, empty } from "./parts.js";
+import { drawSteadily } from "./steady.js";
 
 const VIEWS = { overview, alerts, shortlists, recommendations, models, federation, "dead-letters": letters };
 const STATES = { ok: "Running", degraded: "Needs attention", down: "Down", lost: "No connection" };
 const EVERY = 2000;
 
-const loaded = {}; // by view: {content, error}
+const loaded = {}; // by view: {content, address, error}
+const visited = {}; // by view: its last address, to which the menu goes back
 let status = {};
 let timer;
 let busy = false;
 let again = false;
 
-const current = () => (Object.hasOwn(VIEWS, location.hash.slice(1)) ? location.hash.slice(1) : "overview");
+const current = () => (Object.hasOwn(VIEWS, viewName()) ? viewName() : "overview");
+const signOut = () => post("sign-out", {}).then(() => location.reload());
 
 function draw() {
   const name = current();
   const view = VIEWS[name];
-  const { content, error } = loaded[name] ?? {};
+  const { content, address, error } = loaded[name] ?? {};
   const summary = status.content;
   const state = status.error ? "lost" : summary?.state;
   const counts = { alerts: summary?.alerts?.open, "dead-letters": summary?.dead_letters?.waiting };
   const link = ([key, { title }]) =>
     h(
       "a",
-      { href: `#${key}`, "aria-current": key === name && "page" },
+      { href: visited[key] || `#${key}`, "aria-current": key === (view.under ?? name) && "page" },
       title,
       counts[key] > 0 && h("b", short(counts[key])),
     );
   // Notices stay on the overview; an outage shows everywhere.
   const findings = (summary?.findings ?? []).filter(({ level }) => view === overview || level === "down");
 
+  visited[name] = location.hash;
   document.title = `${view.title} · Purveyor`;
-  patch(document.querySelector("nav"), Object.entries(VIEWS).map(link));
-  patch(document.querySelector("#state"), state && h(`a.dot.tone-${state}`, { href: "#overview" }, STATES[state]));
   patch(
-    document.querySelector("main"),
-    h("header", h("h1", view.title), h("p.muted", view.about)),
+    document.querySelector("nav"),
+    Object.entries(VIEWS)
+      .filter(([, { under }]) => !under)
+      .map(link),
+  );
+  patch(
+    document.querySelector("#state"),
+    state && h(`a.dot.tone-${state}`, { href: "#overview" }, STATES[state]),
+    summary?.signed_in && actionButton("Sign out", "sign-out", signOut),
+  );
+  const page = () => [
+    h("header", h("div", h("h1", view.title), h("p.muted", view.about)), h("div.tools", view.tools?.())),
     h(
       "div.banners",
       status.error
@@ -54,24 +68,26 @@ function draw() {
     ),
     h(
       "div.view",
-      { "data-key": name },
+      { "data-key": name, "aria-busy": address !== location.hash && !error && "true" },
       content && summary
         ? view.draw(content, summary)
         : h("div.card", error ? empty("Not available", error) : empty("Loading…")),
     ),
-  );
+  ];
+  drawSteadily(address, () => patch(document.querySelector("main"), page()));
 }
 
 /** One load at a time, so that an old answer never replaces a newer one. */
 async function load() {
+  draw();
   again = busy;
   if (busy) return;
   busy = true;
   clearTimeout(timer);
-  const name = current();
+  const [name, address] = [current(), location.hash];
   const keep = (promise, last) =>
     promise.then(
-      (content) => ({ content }),
+      (content) => ({ content, address }),
       ({ message }) => ({ ...last, error: message }),
     );
   try {
@@ -91,7 +107,6 @@ async function load() {
 
 addEventListener("redraw", draw);
 addEventListener("reload", load);
-addEventListener("hashchange", () => (draw(), scrollTo(0, 0), load()));
+addEventListener("hashchange", () => (scrollTo(0, 0), load()));
 document.addEventListener("visibilitychange", load);
-draw();
 load();

@@ -1,7 +1,7 @@
 // Elements from plain values. Strings only ever become text nodes, so users' text cannot become markup.
 
 const SVG = new Set(["svg", "path", "line", "text", "rect", "circle"]);
-const HANDLERS = ["onclick", "oninput", "onchange", "onpointermove", "onpointerleave"];
+const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onpointermove", "onpointerleave"];
 const shown = (children) => children.flat(Infinity).filter((child) => child != null && child !== false);
 
 /** An element, from a name like "span.pill.high", optional attributes, and children. */
@@ -41,7 +41,12 @@ function update(old, node) {
   }
   for (const name of old.getAttributeNames())
     if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
-  for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  for (const { name, value } of node.attributes) {
+    if (old.getAttribute(name) === value) continue;
+    old.setAttribute(name, value);
+    // Once a user has touched a control, only its property changes what it shows.
+    if ((name === "value" || name === "selected") && old[name] !== node[name]) old[name] = node[name];
+  }
   for (const name of HANDLERS) old[name] = node[name];
   patch(old, [...node.childNodes]);
 }

@@ -5,6 +5,7 @@ const formatter = (options) => {
 };
 
 export const whole = formatter({ maximumFractionDigits: 0 });
+export const amount = formatter({ maximumFractionDigits: 2 });
 export const short = formatter({ notation: "compact", maximumFractionDigits: 1 });
 export const percent = formatter({ style: "percent" });
 export const figure = formatter({ minimumFractionDigits: 3, maximumFractionDigits: 3 });
@@ -29,7 +30,26 @@ export function ago(time) {
   return seconds < 5 ? "just now" : `${duration(seconds)} ago`;
 }
 
-export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+const MIDNIGHT = /^\d{4}-\d\d-\d\d(T00:00:00(Z|\+00:00))?$/;
+
+/** The browser's date at a time, like 2026-03-31. */
+export const localDay = (time) => new Date(time).toLocaleDateString("sv");
+
+/** A date without a time travels as midnight: in UTC, or in the zone that its file was read in. */
+function dateOf(time) {
+  if (MIDNIGHT.test(time)) return time.slice(0, 10);
+  return Number(new Date(`${localDay(time)}T00:00`)) === Number(new Date(time)) ? localDay(time) : null;
+}
+
+/** A date like 2026-03-31 is that day in every zone. The year is left out while it is this one. */
+export function day(date) {
+  const year = date.startsWith(new Date().getFullYear()) ? undefined : "numeric";
+  return new Date(date).toLocaleDateString([], { timeZone: "UTC", year, month: "short", day: "numeric" });
+}
+
+export const moment = (time) =>
+  dateOf(time) ? day(dateOf(time)) : new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export const when = (time) => (dateOf(time) || new Date(time) - Date.now() > 60000 ? moment(time) : ago(time));
 
 const FIGURES = { ndcg10: "NDCG@10", pr_auc: "PR AUC", roc_auc: "ROC AUC" };
 export const figureName = (name) =>

@@ -1,26 +1,28 @@
+import { actionButton, change, confirm } from "./actions.js";
+import { inAddress } from "./address.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { ago, counted } from "./format.js";
-import { banner, change, choose, controls, empty, pill, table } from "./parts.js";
+import { banner, controls, empty, pill, table } from "./parts.js";
 
 export const title = "Dead letters";
 export const about = "Messages that could not be answered. Put the cause right, then replay them.";
 
-const query = { search: "", shown: "waiting", start: 0, size: 50 };
+const query = inAddress({ search: "", shown: ["waiting", "all"], start: 0, size: 50 });
 
 export const load = () => get("dead-letters", query);
 
 function replay(ids) {
-  change("dead-letters/replay", { ids }, ({ replayed, skipped }) => {
+  return change("dead-letters/replay", { ids }, ({ replayed, skipped }) => {
     const reasons = Object.values(skipped);
     const left = reasons.length ? ` Left ${counted(reasons.length, "letter")}: ${reasons[0]}.` : "";
     return `Replayed ${counted(replayed, "letter")}.${left}`;
   });
 }
 
-function replayAll() {
+async function replayAll() {
   const text = "Each goes back to its topic as it first arrived. One that fails again becomes a new letter.";
-  choose("Replay all waiting letters?", text, [["Replay all", () => replay("all")]]);
+  if (await confirm("Replay all waiting letters?", text, "Replay all")) await replay("all");
 }
 
 const source = ({ topic, partition, offset, at }) => [
@@ -28,7 +30,7 @@ const source = ({ topic, partition, offset, at }) => [
   h("p.muted", `partition ${partition}, offset ${offset} · ${ago(at)}`),
 ];
 const action = ({ id, replayed_at }) =>
-  replayed_at ? pill("notice", `Replayed ${ago(replayed_at)}`) : h("button", { onclick: () => replay([id]) }, "Replay");
+  replayed_at ? pill("notice", `Replayed ${ago(replayed_at)}`) : actionButton("Replay", id, () => replay([id]));
 
 const LETTER = [
   ["From", source, "lead"],
@@ -50,7 +52,7 @@ export function draw({ rows, total, stale }, { dead_letters: letters }) {
       h(
         "header.filters",
         control.search("Search topic, reason or message"),
-        control.select("shown", "Show", { waiting: "Waiting", all: "Replayed too" }),
+        control.select("shown", "Show", Object.entries({ waiting: "Waiting", all: "Replayed too" })),
         h("button", { disabled: !letters?.waiting && !letters?.older, onclick: replayAll }, "Replay all"),
       ),
       rows.length ? table("letters", LETTER, rows, ({ id }) => id) : nothing,

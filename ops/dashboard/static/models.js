@@ -1,3 +1,4 @@
+import { inAddress } from "./address.js";
 import { get } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
@@ -9,12 +10,12 @@ export const about = "What is serving, and how its answers compare with what hap
 export const load = () => get("status");
 
 const TONES = { serving: "ok", released: "ok", held: "degraded", refused: "degraded", failed: "down" };
-const query = { kind: "backorder" };
+const query = inAddress({ kind: ["backorder", "suppliers", "items"], figure: "" });
 const outcome = (name) => pill(TONES[name] ?? "notice", capital(name));
 const seconds = (time) => new Date(time) / 1000;
 
-function quality(model) {
-  const points = model.quality.filter((one) => one.figure === query.figure);
+function quality(model, shown) {
+  const points = model.quality.filter((one) => one.figure === shown);
   if (!points.length) return empty("Not measured yet", "The trainer measures it once outcomes of its answers arrive.");
   const versions = [...new Set(points.map(({ version }) => version))].slice(-4);
   const series = versions.map((version, n) => ({
@@ -47,8 +48,8 @@ function drift({ drift, drifted }) {
   return table("drift", columns, inputs);
 }
 
-function tiles({ serving, live, running, runs }) {
-  const now = live.find((one) => one.figure === query.figure);
+function tiles({ serving, live, running, runs }, shown) {
+  const now = live.find((one) => one.figure === shown);
   const [last] = runs;
   return h(
     "div.tiles.card",
@@ -91,17 +92,21 @@ export function draw({ models }) {
   const model = models.find(({ kind }) => kind === query.kind);
   const { kind, versions, runs } = model;
   const measured = [...new Set(model.quality.map((one) => one.figure))];
-  if (!measured.includes(query.figure)) query.figure = measured[0];
+  const shown = measured.includes(query.figure) ? query.figure : measured[0];
   const choices = measured.map((name) => [name, figureName(name)]);
   return [
     controls(query).tabs(
       "kind",
       models.map((one) => [one.kind, capital(one.kind)]),
     ),
-    tiles(model),
+    tiles(model, shown),
     h(
       "div.pair",
-      card("Live quality", measured.length > 0 && controls(query).tabs("figure", choices), quality(model)),
+      card(
+        "Live quality",
+        measured.length > 0 && controls(query).tabs("figure", choices, shown),
+        quality(model, shown),
+      ),
       card("Drift", h("span.muted", "since training"), drift(model)),
     ),
     card(

@@ -1,4 +1,5 @@
-import { alertTable, SEVERITIES } from "./alerts.js";
+import { inAddress } from "./address.js";
+import { alertTable, noAlerts, SEVERITIES } from "./alerts.js";
 import { get } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
@@ -9,16 +10,16 @@ export const title = "Overview";
 export const about = "What is happening now, across all workers.";
 
 const COLOURS = ["backorder", "suppliers", "items"];
-const query = { span: 300 };
+const query = inAddress({ span: [300, 900, 3600] });
 let samples = [];
 
 export async function load() {
-  const [fresh, gravest] = await Promise.all([
+  const [fresh, urgent] = await Promise.all([
     get("samples", { since: samples.at(-1)?.at ?? 0 }),
-    get("alerts", { size: 4 }).catch(() => null),
+    get("alerts", { size: 5 }).catch(() => null),
   ]);
   samples = [...samples, ...fresh].slice(-1800);
-  return { gravest };
+  return { urgent };
 }
 
 function overTime(label, measure) {
@@ -41,19 +42,25 @@ function tiles({ alerts, jobs, processes }) {
   const grave = alerts && SEVERITIES.filter((name) => alerts[name]).slice(0, 2);
   return h(
     "div.tiles.card",
-    tile(
-      "Open alerts",
-      whole(alerts?.open),
+    tile("Open alerts", whole(alerts?.open), [
       grave?.map((name) => h(`span.dot.tone-${name}`, `${whole(alerts[name])} ${name}`)),
-    ),
+      alerts?.snoozed > 0 && h("a", { href: "#alerts?shown=snoozed" }, `and ${whole(alerts.snoozed)} snoozed`),
+    ]),
     tile("Messages a second", short(sum(work.map(({ rate }) => rate))), workers && counted(workers.length, "worker")),
     tile("Waiting", whole(lag), lag != null && (lag ? "messages in Kafka" : "All caught up")),
     tile(
       "Time to answer",
       duration(latencies.length ? Math.max(...latencies) : null),
-      latencies.length ? "on the slowest worker" : "Nothing to answer",
+      latencies.length ? "on the slowest worker" : lag === 0 ? "Nothing to answer" : "No answers lately",
     ),
   );
+}
+
+/** Without alerts, nothing is known to be safe while snapshots wait to be looked at. */
+function calm({ snoozed }, { jobs }) {
+  const { lag } = jobs.find(({ name }) => name === "backorder");
+  if (snoozed || !lag) return noAlerts(snoozed);
+  return empty("No alert yet", `The backorder job has ${counted(lag, "message")} still to read.`);
 }
 
 function stateOf({ silent, live, problems }) {
@@ -73,26 +80,25 @@ const CONSUMER = [
   ["Waiting", ({ lag }) => whole(lag), "number"],
 ];
 
-export function draw({ gravest }, summary) {
+export function draw({ urgent }, summary) {
   const spans = controls(query).tabs("span", [
     [300, "5 min"],
     [900, "15 min"],
     [3600, "1 h"],
   ]);
-  const noAlerts = gravest
-    ? empty("Nothing is at risk", "Alerts appear here as inventory snapshots arrive.")
-    : empty("Not available", "Open alerts are kept in Redis.");
   return [
     tiles(summary),
+    card(
+      "Most urgent",
+      h("a", { href: "#alerts" }, "All alerts"),
+      urgent
+        ? (alertTable(urgent.rows) ?? calm(urgent, summary))
+        : empty("Not available", "Open alerts are kept in Redis."),
+    ),
     h(
       "div.pair",
       card("Throughput", h("span.muted", "messages a second"), overTime("Throughput", "rate")),
       card("Lag", spans, overTime("Lag", "lag")),
-    ),
-    card(
-      "Most urgent",
-      h("a", { href: "#alerts" }, "All alerts"),
-      gravest?.total ? alertTable(gravest.rows) : noAlerts,
     ),
     h(
       "div.pair",

@@ -1,10 +1,10 @@
 // What the views are built from.
-import { post } from "./api.js";
-import { h, patch, reload } from "./dom.js";
+import { h } from "./dom.js";
 import { capital, whole } from "./format.js";
+import { isCurrent } from "./steady.js";
 
 export const card = (title, aside, ...body) => h("section.card", h("header", h("h2", title), aside), body);
-export const empty = (title, ...hint) => h("div.empty", h("strong", title), h("p", prose(hint.join(" "))));
+export const empty = (title, hint = "", next) => h("div.empty", h("strong", title), h("p", prose(hint)), next);
 export const pill = (tone, text = capital(tone)) => h(`span.pill.tone-${tone}`, text);
 export const banner = (level, text) => h(`p.banner.tone-${level}`, prose(text));
 export const tile = (label, value, note) => h("div.tile", h("span.muted", label), h("strong", value), h("small", note));
@@ -30,7 +30,7 @@ export function table(name, columns, rows, key = () => null) {
     ),
     h(
       "tbody",
-      rows.map((row) => h("tr", { "data-key": key(row) }, line(row))),
+      rows.map((row) => h("tr", { "data-key": key(row), "aria-disabled": row.gone && "true" }, line(row))),
     ),
   );
 }
@@ -41,12 +41,9 @@ export function meter(share, tone) {
   return h("svg.meter", { height: 4, "aria-hidden": "true" }, bar("track", 100), bar(`tone-${tone}`, filled));
 }
 
-/** Controls for a query that a view keeps. A change goes back to the first page. */
+/** Controls for a query that is in the address. A change goes back to the first page. */
 export function controls(query) {
-  const set = (name, value) => {
-    Object.assign(query, { start: 0, [name]: value });
-    reload();
-  };
+  const set = (name, value, replace) => query.set({ start: 0, [name]: value }, replace);
   const step = (label, start, disabled) => h("button", { disabled, onclick: () => set("start", start) }, label);
   return {
     search: (label) =>
@@ -56,51 +53,39 @@ export function controls(query) {
         "aria-label": label,
         maxlength: 200,
         value: query.search,
-        oninput: (event) => set("search", event.target.value),
+        oninput: (event) => set("search", event.target.value, query.search !== ""),
       }),
     select: (name, label, choices) =>
       h(
         "select",
-        { name, "aria-label": label, onchange: (event) => set(name, event.target.value) },
-        Object.entries(choices).map(([value, text]) => h("option", { value, selected: query[name] === value }, text)),
+        { name, "data-key": name, "aria-label": label, onchange: (event) => set(name, event.target.value) },
+        choices.map(([value, text]) =>
+          h("option", { value, "data-key": value, selected: query[name] === value }, text),
+        ),
       ),
-    tabs: (name, choices) =>
+    tabs: (name, choices, chosen = query[name]) =>
       h(
         "div.tabs",
         choices.map(([value, ...label]) =>
-          h("button", { value, "aria-pressed": String(query[name] === value), onclick: () => set(name, value) }, label),
+          h("button", { value, "aria-pressed": String(chosen === value), onclick: () => set(name, value) }, label),
         ),
       ),
-    pages(total) {
+    pages(total, note, ...buttons) {
       const { start, size } = query;
-      if (start && start >= total) queueMicrotask(() => set("start", Math.max(0, Math.ceil(total / size) - 1) * size));
+      const lastPage = Math.max(0, Math.ceil(total / size) - 1) * size;
+      if (start && start >= total && isCurrent()) queueMicrotask(() => set("start", lastPage, true));
       return (
         total > 0 &&
         h(
           "footer.pages",
-          h("span.muted", `${whole(start + 1)}–${whole(Math.min(total, start + size))} of ${whole(total)}`),
-          total > size && [step("Previous", start - size, !start), step("Next", start + size, start + size >= total)],
+          h("span.muted", `${whole(start + 1)}–${whole(Math.min(total, start + size))} of ${whole(total)}`, note),
+          buttons,
+          total > size && [
+            step("Previous", Math.max(0, start - size), !start),
+            step("Next", start + size, start + size >= total),
+          ],
         )
       );
     },
   };
-}
-
-/** Ask before acting. Each choice is [label, action]. */
-export function choose(title, text, choices) {
-  const dialog = document.querySelector("dialog");
-  const button = ([label, action]) => h("button", { onclick: () => (dialog.close(), action?.()) }, label);
-  patch(dialog, h("h2", title), h("p.muted", text), h("div.choices", choices.map(button), button(["Cancel"])));
-  dialog.showModal();
-}
-
-let hiding;
-
-/** Send a change, and say how it went. */
-export async function change(path, body, describe) {
-  const toast = document.querySelector("#toast");
-  patch(toast, await post(`api/${path}`, body).then(describe, (error) => `Not done. ${error.message}`));
-  clearTimeout(hiding);
-  hiding = setTimeout(() => patch(toast), 8000);
-  reload();
 }

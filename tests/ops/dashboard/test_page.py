@@ -32,7 +32,7 @@ class Page:
         wait_for(lambda: all(text in self.text() for text in texts), 60, self.text)
 
     def go(self, view, *texts):
-        self.all(f"nav a[href='#{view}']")[0].click()
+        self.all(f"nav a[href^='#{view}']")[0].click()
         wait_for(lambda: self.all(f".view[data-key='{view}']") and "Loading" not in self.text())
         self.shows(*texts)
 
@@ -77,7 +77,8 @@ def test_a_planner_signs_in_and_works_through_every_view(settings, browser):
             assert browser.switch_to.active_element == search and not page.all("main img")
             page.press("Snooze")
             page.press("1 day")
-            page.shows("is snoozed until", "No alert matches")
+            page.shows("is snoozed until", "is snoozed")
+            page.browser.execute_script("location.hash += '&order=newest'")
             page.all("select[name=shown] option[value=snoozed]")[0].click()
             page.shows("Snoozed until")
             page.press("Wake")

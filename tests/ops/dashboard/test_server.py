@@ -10,10 +10,11 @@ from purveyor.ops.dashboard.access import Access
 from purveyor.ops.dashboard.server import serve
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings.web import WebSettings
-from purveyor.schemas.topics import ITEMS
+from purveyor.schemas.topics import SUPPLIERS
 from purveyor.streams.kafka.cluster import ensure_topics
 from purveyor.streams.monitoring import http as endpoints
 from purveyor.streams.shutdown import cancel
+from purveyor.streams.store import Store
 from tests.running import send
 from tests.watching import alert, ask, eventually, fetch, set_open, with_section
 
@@ -38,10 +39,11 @@ async def skus(link, query=""):
 
 async def test_alerts_are_searched_filtered_ordered_and_paged(settings):
     alerts = [alert(f"nut-{n:04}", probability=n / 2000, severity="medium") for n in range(1200)]
-    bolt = alert("bolt", location="Lyon", severity="critical", probability=0.1, days_of_cover=9)
+    bolt = alert("bolt", location="Lyon", severity="critical", probability=0.1, days_of_cover=9, supplier_id="s1")
     set_open(settings, [*alerts, bolt, alert("Écrou (m8)", reasons=["Late delivery"], days_of_cover=2)])
     async with dashboard(settings) as link:
-        assert await skus(link, "size=3") == ["bolt", "Écrou (m8)", "nut-1199"]
+        assert await skus(link, "size=3") == ["Écrou (m8)", "bolt", "nut-1199"]
+        assert await skus(link, "location=Lyon") == await skus(link, "supplier=s1") == ["bolt"]
         assert await skus(link, "start=1200") == ["nut-0001", "nut-0000"]
         assert await skus(link, "order=risk&size=1") == ["nut-1199"]
         assert await skus(link, "order=cover&size=2") == ["Écrou (m8)", "bolt"]
@@ -49,7 +51,7 @@ async def test_alerts_are_searched_filtered_ordered_and_paged(settings):
         assert await skus(link, "search=%C3%A9crou+(") == await skus(link, "search=late") == ["Écrou (m8)"]
         assert await skus(link, "search=.*") == []
         await ensure_topics(settings)
-        send(settings, ITEMS, [{"item_id": "bolt", "name": "Hex bolt", "category": "fasteners"}])
+        send(settings, SUPPLIERS, [{"supplier_id": "s1", "name": "Hex and Sons"}])
         await eventually(lambda: fetch(link + "api/alerts?search=hex+lyon")[2]["total"] == 1)
         counts = (await ask(link + "api/alerts?search=nut-00&severity=high"))[2]["counts"]
         assert counts == {"critical": 0, "high": 0, "medium": 100, "low": 0}
@@ -63,6 +65,8 @@ async def test_a_snooze_outlives_redis_and_ends(settings):
     async with dashboard(settings) as link:
         assert (await ask(link + "api/alerts/snooze", SNOOZE))[0] == 200
         assert (await ask(link + "api/alerts/snooze", SNOOZE | {"seconds": 1e12}))[0] == 400
+        for wrong in {"notice": 7}, {"sku": "closed"}, {"until": "2020-01-01T00:00Z"}:
+            assert (await ask(link + "api/alerts/snooze", SNOOZE | wrong))[0] == 409
     with redis.Redis.from_url(settings.redis.get_secret_value()) as client:
         client.delete(*client.keys(f"{settings.prefix}*"))
     set_open(settings, alerts)
@@ -93,7 +97,7 @@ async def test_other_sites_can_neither_read_nor_write(settings):
 
 async def test_a_token_guards_everything_but_metrics_and_checks(settings):
     with pytest.raises(UserError, match="needs a token"):
-        Access(WebSettings(host="0.0.0.0"))
+        Access(WebSettings(host="0.0.0.0"), Store(settings))
     async with dashboard(with_section(settings, "web", token=TOKEN)) as link:
         for path, body in ("", None), ("api/status", None), ("api/alerts/snooze", SNOOZE):
             for headers in {}, {"Authorization": "Bearer é"}, {"Cookie": "purveyor_session=9999999999.00"}:
@@ -103,7 +107,14 @@ async def test_a_token_guards_everything_but_metrics_and_checks(settings):
         assert (await ask(link + "sign-in", {"token": "wrong"}))[0] == 401
         cookie = (await ask(link + "sign-in", {"token": TOKEN}))[1]["Set-Cookie"]
         assert "HttpOnly" in cookie and TOKEN not in cookie
-        assert (await ask(link, Cookie=cookie.partition(";")[0]))[0] == 200
+        other = (await ask(link + "sign-in", {"token": TOKEN}))[1]["Set-Cookie"].partition(";")[0]
+        cookie = cookie.partition(";")[0]
+        assert (await ask(link, Cookie=cookie))[0] == 200
+        assert "Max-Age=0" in (await ask(link + "sign-out", {}, Cookie=cookie))[1]["Set-Cookie"]
+        assert (await ask(link, Cookie=cookie))[0] == 401
+    async with dashboard(with_section(settings, "web", token=TOKEN)) as link:
+        await eventually(lambda: fetch(link, Cookie=cookie)[0] == 401)
+        assert (await ask(link, Cookie=other))[0] == 200
 
 
 @pytest.mark.parametrize("server", ["kafka", "redis"])

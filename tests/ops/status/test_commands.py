@@ -4,7 +4,7 @@ import json
 from rich.console import Console
 
 from purveyor.ops.status.report import read, sections
-from purveyor.schemas.topics import DEAD_LETTERS, SNAPSHOTS
+from purveyor.schemas.topics import DEAD_LETTERS, SNAPSHOTS, SUPPLIERS
 from purveyor.streams.kafka.cluster import ensure_topics
 from tests.ops.status.planted import plant_model
 from tests.running import Subscriber, purveyor, running, send, wait_for
@@ -54,12 +54,15 @@ def test_alerts_are_listed_snoozed_and_woken(settings):
         lines = purveyor("alerts", "list", *flags).stdout.splitlines()
         return [(one["sku"], one["location"]) for one in map(json.loads, lines)]
 
-    set_open(
-        settings, [alert("bolt", location="Lyon"), alert("bolt", location="Gent"), alert("nut", severity="medium")]
-    )
+    bolts = [alert("bolt", location=place, supplier_id="s1") for place in ("Lyon", "Gent")]
+    set_open(settings, [*bolts, alert("nut", severity="medium")])
+    asyncio.run(ensure_topics(settings))
+    send(settings, SUPPLIERS, [{"supplier_id": "s1", "name": "Müller"}])
     assert purveyor("alerts", "snooze", "bolt", "--for", "2h").stderr.count("is snoozed until") == 2
     purveyor("alerts", "wake", "bolt", "--location", "Gent")
     assert listed() == [("bolt", "Gent"), ("nut", None)]
-    assert listed("--all", "--severity", "high", "--search", "lyon") == [("bolt", "Lyon")]
+    assert listed("--all", "--severity", "high", "--search", "lyon muller") == [("bolt", "Lyon")]
+    assert "until 2099-05-01 00:00" in purveyor("alerts", "snooze", "nut", "--until", "2099-05-01").stderr
+    assert "1 snoozed alert is not shown" in purveyor("alerts", "list", "--location", "Lyon").stderr
     assert "No alert is open for 'blot'" in purveyor("alerts", "snooze", "blot", check=False).stderr
     assert "like 30m" in purveyor("alerts", "snooze", "nut", "--for", "2", check=False).stderr
