@@ -17,6 +17,7 @@ INPUT_HEADERS = {
     HISTORY_HEADER: "With any value: the message is learned from and gets no answer.",
     UNMAPPED_HEADER: "With any value: the message has the topic's own fields, so the topic's mapping is skipped.",
     "traceparent": "W3C trace context. It is copied to the answer, with `tracestate`.",
+    "correlation_id": "Any header whose name ends like this or `request_id`, in any case, is copied to the answer.",
 }
 OUTPUT_HEADERS = {
     "ce_specversion": "`1.0`. The `ce_` headers make each record a CloudEvent in binary mode.",
@@ -25,6 +26,7 @@ OUTPUT_HEADERS = {
     "ce_type": "`purveyor.` and the topic's usual name.",
     "content-type": "`application/json`.",
     "traceparent": "That of the record which was answered, if it had one.",
+    "correlation_id": "Likewise, under the name that it had.",
 }
 
 

@@ -7,12 +7,16 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from purveyor.schemas import envelopes, limits
+from purveyor.schemas import envelopes, limits, topics
+from purveyor.schemas.binary.schemas import Unreadable
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.topics import Topic
 
 M = TypeVar("M", bound=Message)
+
+DIRECTORIES = (topics.SUPPLIERS, topics.ITEMS)
+_UNCHANGED = envelopes.UNCHANGED.encode()
 
 
 @dataclass(frozen=True)
@@ -44,26 +48,50 @@ def decode(
             to_map, _mapped(topic, mappings[to_map[0]], [contents[at] for at in to_map]), strict=True
         ):
             contents[at] = fields
-    return [_validated(topic, content) if isinstance(content, dict) else content for content in contents]
+    messages: list[Any] = [_validated(topic, content) if isinstance(content, dict) else content for content in contents]
+    for at, value in enumerate(values):
+        if value and _UNCHANGED in value and isinstance(messages[at], Message):
+            messages[at] = _unless_partial(topic, messages[at])
+    return messages
 
 
-def decode_key(topic: Topic[M], key: bytes | None, mapping: Mapping | None = None) -> dict[str, str] | Rejected:
-    """What a deletion deletes. Its key is the topic's usual one, or an object of columns, as Debezium writes."""
-    key = key or b""
-    fields: dict[str, Any] = {}
-    columns = None
-    with suppress(ValueError):  # a plain id can begin with a brace too
-        columns = envelopes.unwrap(key) if key[:1] in b"{\0" else None
+def decode_key(
+    topic: Topic[M], key: bytes | None, mapping: Mapping | None = None, value: bytes | None = None
+) -> dict[str, str] | Rejected:
+    """What a deletion deletes: by the columns in its key and Debezium's `before`, or by the topic's usual key."""
+    if isinstance(key, Unreadable):
+        return Rejected(f"its key: {key.decode()}")
+    columns, is_object = envelopes.deleted_columns(key or b"", value)
+    if mapping and columns:
+        from purveyor.schemas.files.records import map_key
+
+        choices = [map_key(topic, mapping, columns)]
+    else:
+        choices = [{name.casefold(): cell for name, cell in columns.items()}]
     with suppress(ValueError):
-        if isinstance(columns, dict):
-            sources = mapping.columns if mapping else {}
-            folded = {name.casefold(): value for name, value in columns.items()}
-            fields = {name: folded.get(sources.get(name, [name])[0].casefold()) for name in topic.key}
-        else:
-            fields = topic.key_fields(key.decode())
-    if all(fields.get(name) not in (None, "") for name in topic.key):
-        return {name: str(fields[name]) for name in topic.key}
+        choices += [] if is_object else [topic.key_fields((key or b"").decode())]
+    for fields in choices:
+        given = {name: str(fields[name]) for name in topic.key if fields.get(name) not in (None, "")}
+        if all(name in given or not topic.message.model_fields[name].is_required() for name in topic.key):
+            return given
     return Rejected(f"a deletion needs the key {'/'.join(topic.key)}")
+
+
+def carried_over(entry: M, earlier: M | None) -> M:
+    """A directory's entry, with the earlier one's values where Debezium says that they are unchanged."""
+    unchanged = [name for name, value in vars(entry).items() if envelopes.is_unchanged(value)]
+    values = {name: getattr(earlier, name, "" if name == "name" else None) for name in unchanged}
+    return entry.model_copy(update=values) if values else entry
+
+
+def _unless_partial(topic: Topic[M], message: M) -> M | Rejected | Dropped:
+    """Only the directories keep an earlier message to take an unchanged value from."""
+    unchanged = [name for name, value in vars(message).items() if envelopes.is_unchanged(value)]
+    if not unchanged or topic in DIRECTORIES:
+        return message
+    if topic.compacted and len(unchanged) + len(topic.key) == len(vars(message)):
+        return Dropped()
+    return Rejected(f"{unchanged[0]}: Debezium left it out as unchanged. Give the table REPLICA IDENTITY FULL")
 
 
 def _content(topic: Topic[M], value: bytes | None) -> Any:

@@ -13,6 +13,7 @@ from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.settings.backorder import BackorderSettings
 from purveyor.schemas.settings.federation import FederationSettings
 from purveyor.schemas.settings.items import ItemSettings
+from purveyor.schemas.settings.schema_registry import SchemaRegistrySettings
 from purveyor.schemas.settings.security import KafkaSecurity
 from purveyor.schemas.settings.suppliers import SupplierSettings
 from purveyor.schemas.settings.trainer import TrainerSettings
@@ -71,6 +72,7 @@ class Settings(BaseSettings):
     """The port of the dashboard, metrics and health checks; 0 takes a free one."""
 
     kafka_security: KafkaSecurity = KafkaSecurity()
+    schema_registry: SchemaRegistrySettings = SchemaRegistrySettings()
     suppliers: SupplierSettings = SupplierSettings()
     items: ItemSettings = ItemSettings()
     backorder: BackorderSettings = BackorderSettings()

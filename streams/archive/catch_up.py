@@ -34,7 +34,7 @@ async def tables_between(
 ) -> AsyncIterator[pl.DataFrame]:
     async for partition, records in reader.between(start, stop):
         batch = Batch(topic, records, [partition] * len(records), settings.mappings.get(topic.name))
-        for table in await asyncio.to_thread(decoded, batch):
+        for table in await asyncio.to_thread(decoded, await batch.readable(settings)):
             yield table
 
 

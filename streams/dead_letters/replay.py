@@ -111,18 +111,19 @@ class _Replayer:
                 raise _Skip("its content is not Base64") from None
         if self._inputs[letter.topic].compacted and message[0] and await self._superseded(letter, message[0]):
             raise _Skip("a later message has its key, and would be overwritten")
-        if await asyncio.to_thread(self._is_forgotten, letter, message):
+        if await self._is_forgotten(letter, message):
             raise _Skip("it is about someone who has been forgotten since")
         return message
 
-    def _is_forgotten(self, letter: DeadLetter, message: Outgoing) -> bool:
+    async def _is_forgotten(self, letter: DeadLetter, message: Outgoing) -> bool:
         topic = self._inputs[letter.topic]
-        if not (forgotten := self._forgotten(topic)):
+        if not (forgotten := await asyncio.to_thread(self._forgotten, topic)):
             return False
         fields = dict(zip(("key", "value", "headers"), message, strict=True))
         record: Any = SimpleNamespace(offset=letter.offset, timestamp=round(letter.at.timestamp() * 1000), **fields)
         batch = Batch(topic, [record], [letter.partition], self._settings.mappings.get(topic.name))
-        return any(len(forgotten.scrub(topic, rows)) < len(rows) for rows in decoded(batch))
+        tables = await asyncio.to_thread(decoded, await batch.readable(self._settings))
+        return any(len(forgotten.scrub(topic, rows)) < len(rows) for rows in tables)
 
     async def _at_its_offset(self, letter: DeadLetter) -> Outgoing:
         async with reading(self._cluster, letter.topic) as reader:

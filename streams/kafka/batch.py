@@ -1,5 +1,6 @@
 """Records of one input topic that are handled together."""
 
+import asyncio
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -10,15 +11,19 @@ import polars as pl
 from pydantic import BaseModel
 
 from purveyor.schemas import tables, topics
-from purveyor.schemas.decoding import Deleted, Mappings, Rejected, decode, decode_key
+from purveyor.schemas.decoding import DIRECTORIES, Deleted, Mappings, Rejected, carried_over, decode, decode_key
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import UNMAPPED_HEADER, Mapping
+from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import HISTORY_HEADER, Topic
 from purveyor.streams.kafka.consumer import Record
 from purveyor.streams.kafka.snapshot_batch import EARLIEST_MS, LATEST_MS, Snapshots
 
 M = TypeVar("M", bound=BaseModel)
 
+_BRACE = ord("{")
+
+Values = list[bytes | None]
 Positions = dict[tuple[str, int], int]
 """The next offset to handle, by topic (its catalogue name) and partition."""
 
@@ -51,12 +56,39 @@ class Batch:
     mapping: Mapping | None = None
     done: Positions = field(default_factory=dict)  # how far this agent has come, shared by an assignment's batches
     rejected: dict[int, str] = field(default_factory=dict)  # reasons by position, for the dead letters
+    unframed: tuple[Values, Values] | None = None  # the keys and values as JSON, where some were Avro or Protobuf
 
     def __len__(self) -> int:
         return len(self.records)
 
     def part(self, start: int, stop: int) -> Self:
-        return replace(self, records=self.records[start:stop], partitions=self.partitions[start:stop], rejected={})
+        records, partitions = self.records[start:stop], self.partitions[start:stop]
+        unframed = self.unframed and (self.unframed[0][start:stop], self.unframed[1][start:stop])
+        return replace(self, records=records, partitions=partitions, rejected={}, unframed=unframed)
+
+    async def readable(self, settings: Settings) -> Self:
+        """With its Avro and Protobuf as JSON. Raises OSError while the Schema Registry is away."""
+        if not settings.schema_registry.url or self.topic not in topics.INPUTS:
+            return self
+        from purveyor.streams.kafka.schema_registry import registry_of
+
+        if all(record.value and record.value[0] == _BRACE for record in self.records):
+            return self
+        registry = registry_of(settings.schema_registry)
+        return replace(self, unframed=await asyncio.to_thread(registry.unframed, self.topic, self.records))
+
+    def values(self) -> Values:
+        return self.unframed[1] if self.unframed else [record.value for record in self.records]
+
+    def deleted_key(self, position: int) -> dict[str, str] | Rejected:
+        """Debezium follows a delete with a tombstone, whose key alone may not say which entry is meant."""
+        record = self.records[position]
+        key, value = (own[position] for own in self.unframed) if self.unframed else (record.key, record.value)
+        if value is None and position and (before := self.records[position - 1]).key == record.key:
+            earlier = self.unframed[1][position - 1] if self.unframed else before.value
+            if earlier and isinstance(decode(self.topic, [earlier])[0], Deleted):
+                value = earlier
+        return decode_key(self.topic, key, self.mapping, value)
 
     @cached_property
     def ends(self) -> Positions:
@@ -67,10 +99,10 @@ class Batch:
         """Decode to pydantic objects, noting the invalid records in `rejected`."""
         topic = self.topic
         received: list[Received[Any]] = []
-        decoded = decode(topic, [record.value for record in self.records], self._mappings())
+        decoded = decode(topic, self.values(), self._mappings())
         for position, (record, message) in enumerate(zip(self.records, decoded, strict=True)):
             if isinstance(message, Deleted):
-                key = decode_key(topic, record.key, self.mapping)
+                key = self.deleted_key(position)
                 if isinstance(key, Rejected):
                     self.rejected[position] = key.reason
                 else:
@@ -89,7 +121,7 @@ class Batch:
     def snapshots(self) -> Snapshots:
         """Decode inventory snapshots to arrays, noting the invalid records in `rejected`."""
         snapshots = Snapshots(
-            [record.value for record in self.records],
+            self.values(),
             [record.timestamp for record in self.records],
             [record.offset for record in self.records],
             [record.headers for record in self.records],
@@ -110,6 +142,8 @@ class Batch:
             flags: Any = np.c_[~np.isnan(flat.columns.seconds), flat.history, np.zeros(len(sent), bool)]
         else:
             received = self.messages()
+            if self.topic in DIRECTORIES:
+                received = [replace(one, message=one.message and carried_over(one.message, None)) for one in received]
             positions = np.array([one.position for one in received], np.intp)
             offsets = np.array([one.record.offset for one in received], np.int64)
             contents = [one.key if one.message is None else one.message.model_dump() for one in received]

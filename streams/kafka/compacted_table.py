@@ -3,9 +3,11 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
+from purveyor.schemas.decoding import DIRECTORIES, carried_over
 from purveyor.schemas.inputs import Message, Supplier
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import FORGOTTEN_HEADER, SUPPLIERS, Topic
@@ -52,8 +54,11 @@ class CompactedTable(Generic[M]):
 
     async def _apply(self, partition: int, records: list[Record]) -> None:
         batch = Batch(self._topic, records, [partition] * len(records), self._settings.mappings.get(self._topic.name))
+        batch = await batch.readable(self._settings)
         for received in await asyncio.to_thread(batch.messages):  # the `checks` job buries the invalid ones
             key = self._topic.key_of(received.key)
+            if received.message and self._topic in DIRECTORIES:
+                received = replace(received, message=carried_over(received.message, self.entries.get(key)))
             stamp = partition, received.record.offset, received.record.timestamp
             if self._is_newer(stamp, self._stamps.get(key)):
                 self._stamps[key], self.entries[key] = (

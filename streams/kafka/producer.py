@@ -1,6 +1,7 @@
 """An idempotent producer that sends whole batches and returns only when the brokers have them."""
 
 import asyncio
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -23,7 +24,7 @@ Outgoing = tuple[bytes | None, bytes | None, Headers]  # key, value, headers
 
 _BATCH_BYTES = 500_000  # half of what a broker takes by default
 _TIMEOUT = 10  # seconds for one attempt
-_TRACE = ("traceparent", "tracestate")
+_PASSED_ON = re.compile(r"trace(parent|state)|.*(correlation|request)[-_.]?id", re.IGNORECASE)
 
 
 class Oversize(Exception):
@@ -31,7 +32,7 @@ class Oversize(Exception):
 
 
 def as_event(topic: Topic[Output], message: Mapping[str, Any], cause: Record | None = None) -> Outgoing:
-    """An output, with CloudEvents headers and the trace of the record that caused it."""
+    """An output, with CloudEvents headers and the trace and correlation id of the record that caused it."""
     headers: list[tuple[str, bytes | None]] = [
         ("ce_specversion", b"1.0"),
         ("ce_id", message["id"].encode()),
@@ -40,7 +41,7 @@ def as_event(topic: Topic[Output], message: Mapping[str, Any], cause: Record | N
         ("content-type", b"application/json"),
     ]
     if cause is not None:
-        headers += [header for header in cause.headers if header[0] in _TRACE]
+        headers += [header for header in cause.headers if _PASSED_ON.fullmatch(header[0])]
     return topic.key_of(message).encode(), msgspec.json.encode(message), headers
 
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
@@ -65,6 +66,7 @@ class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
         while not self._stopping:
             assignment, fetched = await retry_forever(f"reading for {self._job}", self._fetch)
             for batch in self._cut(fetched, assignment.done) if assignment else ():
+                batch = await retry_forever("fetching schemas", partial(batch.readable, self._settings))
                 if assignment is not self._assignment or self._stopping:
                     break  # the next owner starts from the committed offsets
                 self._in_hand += 1

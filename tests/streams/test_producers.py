@@ -11,6 +11,7 @@ from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, SNAPSHOTS
 from tests.running import Subscriber, producer, running, send
 
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
+PASSED_ON = ("traceparent", "X-Correlation-ID", "kafka_correlationId")
 TRACE = b"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
 
@@ -46,7 +47,7 @@ def test_confluent_kafka_with_codecs_transactions_envelopes_and_no_keys(settings
             client.produce(topic, json.dumps(empty(sku)), partition=0)
             client.flush()
             end()
-        send(settings, SNAPSHOTS, [*wrapped.values(), b"\0\0\0\0\x07\x06Avro"], headers={"traceparent": TRACE})
+        send(settings, SNAPSHOTS, [*wrapped.values(), b"\0\0\0\0\x07\x06Avro"], headers=dict.fromkeys(PASSED_ON, TRACE))
         expected = {*CODECS, "committed", *wrapped}
         assert skus(alerts, len(expected)) == expected
         assert ["Avro" in letter["reason"] for letter in letters.until(1)] == [True]
@@ -55,7 +56,7 @@ def test_confluent_kafka_with_codecs_transactions_envelopes_and_no_keys(settings
         headers, alert = dict(record.headers()), json.loads(record.value())
         assert headers["ce_id"].decode() == alert["id"]
         assert (headers["ce_specversion"], headers["ce_type"]) == (b"1.0", b"purveyor.backorder-alerts")
-        assert headers.get("traceparent") == (TRACE if alert["sku"] in wrapped else None)
+        assert {headers.get(name) for name in PASSED_ON} == {TRACE if alert["sku"] in wrapped else None}
 
 
 @pytest.mark.skipif(not shutil.which("kcat"), reason="kcat is not installed")

@@ -43,6 +43,7 @@ class Notation:
 
     mapping: Mapping
     learn: bool = True
+    counts_are_local: bool = False  # whether a time that is counted from 1970 is a clock's reading, in no zone
     marks: set[str] = field(default_factory=set)  # the decimal marks and date orders that values have shown
     orders: set[str] = field(default_factory=set)
     assumed: str | None = None  # a value like 1.250 that was taken for a fraction before any mark had shown
@@ -137,7 +138,7 @@ class Notation:
         if self.mapping.date_format:
             return datetime.strptime(text, self.mapping.date_format)  # noqa: DTZ007
         if text.replace(".", "", 1).isdecimal() and not re.fullmatch(r"\d\d?\.\d{4}", text):
-            return _counted(text)
+            return _counted(text).replace(tzinfo=None) if self.counts_are_local else _counted(text)
         found = _THREE_NUMBERS.search(text)
         if found:
             parts = dict(zip(self._order(found), found.group(1, 3, 4), strict=True))

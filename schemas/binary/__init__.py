@@ -1,0 +1,1 @@
+"""Avro and Protobuf messages as JSON, so that envelopes, mappings and rules are written once."""
