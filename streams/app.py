@@ -3,7 +3,7 @@
 import asyncio
 import runpy
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -20,15 +20,15 @@ from purveyor.streams.monitoring.reporter import Reporter
 from purveyor.streams.registry.loader import ModelLoader
 from purveyor.streams.registry.releases import Registry
 from purveyor.streams.retry import retry_forever
+from purveyor.streams.runtime.continuity import CHECK_EVERY, Continuity, NewGeneration
 from purveyor.streams.runtime.driver import App
 from purveyor.streams.runtime.job import Job, WorkerContext
 from purveyor.streams.runtime.own_agent import AgentFunction, OwnAgent
 from purveyor.streams.runtime.runner import Runner
 from purveyor.streams.runtime.worker_id import worker_id
 from purveyor.streams.shutdown import cancel, on_signal
-from purveyor.streams.state.redis import check_redis, connect_redis
-
-_TOPICS_EVERY = 30  # seconds between looks for a topic that was deleted
+from purveyor.streams.state.redis import Evicting, check_redis, connect_redis, unlink_all
+from purveyor.streams.store import Store
 
 log = structlog.get_logger()
 
@@ -96,7 +96,9 @@ class Worker:
         app.duty(context.serving.follow)
         for table in context.tables.values():
             app.duty(table.follow)
-        app.every(_TOPICS_EVERY, self._ensure_topics)
+        self._continuity = Continuity(settings, redis, {name: job.topics for name, job in context.jobs.items()})
+        self._waiting: str | None = "waiting for Kafka, Redis and the store"
+        app.every(CHECK_EVERY, self._check_servers)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Answer until `stop` is set, then finish the batches in hand and commit. Any other end is an error."""
@@ -119,20 +121,33 @@ class Worker:
                 working.result()
 
     async def _work(self) -> None:
-        greet = partial(check_redis, self.context.redis, self.settings)
-        await asyncio.gather(self._ensure_topics(), retry_forever("connecting to Redis", greet))
+        await retry_forever("opening the store", partial(asyncio.to_thread, Store(self.settings).check))
+        if generation := await self._check_servers():
+            for job in self.context.jobs.values():
+                job.ledger.key += f":{generation}"
+        self._waiting = None
         await self.app.run()
+
+    async def _check_servers(self) -> str:
+        """Gives the name of the generation."""
+        redis = self.context.redis
+        await retry_forever("connecting to Kafka", partial(ensure_topics, self.settings))
+        try:
+            await retry_forever("connecting to Redis", partial(check_redis, redis, self.settings))
+        except Evicting:
+            await unlink_all(redis, self.settings, "ledger")  # so that whatever it has dropped is rebuilt
+            raise
+        return await self._continuity.check()
 
     def _excuses(self) -> list[str]:
         """Reasons to stand still that restarting the worker would not cure."""
-        return [runner.excuse for runner in self.app.runners if runner.excuse]
-
-    async def _ensure_topics(self) -> None:
-        await retry_forever("connecting to Kafka", partial(ensure_topics, self.settings))
+        return list(filter(None, [self._waiting, *(runner.excuse for runner in self.app.runners)]))
 
 
 async def run_worker(settings: Settings) -> None:
     stop = on_signal()
     with worker_id(settings) as member:
-        log.info("starting", worker=member)
-        await Worker(settings, member).run(stop)
+        while not stop.is_set():
+            log.info("starting", worker=member)
+            with suppress(NewGeneration):
+                await Worker(settings, member).run(stop)

@@ -5,11 +5,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from secrets import token_hex
+from typing import TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
+from pydantic import BaseModel
 
+from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
+from purveyor.streams.retry import Refused
+
+D = TypeVar("D", bound=BaseModel)
 
 
 @contextmanager
@@ -28,7 +34,27 @@ class Store:
 
     def __init__(self, settings: Settings) -> None:
         url = settings.store.get_secret_value() if settings.store else os.path.join(settings.data, "store")
-        self.files, self._root = fsspec.url_to_fs(url, use_listings_cache=False)
+        try:
+            self.files, self._root = fsspec.url_to_fs(url, use_listings_cache=False)
+        except (ImportError, ValueError) as error:  # such as "Install s3fs to access S3"
+            raise UserError(
+                f"The store's URL, which begins {url.partition(':')[0]}:, cannot be used: {error}"
+            ) from None
+        self.is_local = isinstance(self.files, LocalFileSystem)
+
+    def check(self) -> None:
+        """Refuse a bucket that is missing or forbidden. Otherwise it would look like a store that is empty."""
+        if self.is_local or not (bucket := self._root.lstrip("/").partition("/")[0]):
+            return
+        top = self._root[: self._root.index(bucket)] + bucket
+        try:
+            with _as_os_errors():
+                if not self.files.exists(self._root):
+                    self.files.ls(top)
+        except FileNotFoundError:
+            raise Refused(f"The store's bucket {bucket} does not exist. Create it, or correct the setting.") from None
+        except PermissionError:
+            raise Refused(f"Access to the store's bucket {bucket} was refused. Check the credentials.") from None
 
     def locate(self, path: str) -> str:
         """The path as `files` knows it."""
@@ -39,6 +65,22 @@ class Store:
         content: bytes = self.files.cat_file(self.locate(path))
         return content
 
+    def document(self, form: type[D], path: str) -> D:
+        """A JSON file, or the form's defaults where there is none."""
+        try:
+            return form.model_validate_json(self.read(path))
+        except FileNotFoundError:
+            return form()
+
+    def write_document(self, path: str, document: BaseModel) -> None:
+        self.write(path, document.model_dump_json().encode())
+
+    @_as_os_errors()
+    def paths(self) -> list[str]:
+        """Of every file, at any depth."""
+        found = (path.removeprefix(self._root).lstrip("/") for path in self.files.find(self._root))
+        return sorted(path for path in found if not os.path.basename(path).startswith("."))
+
     @_as_os_errors()
     def size(self, path: str) -> int:
         return int(self.files.size(self.locate(path)))
@@ -47,7 +89,7 @@ class Store:
     def write(self, path: str, content: bytes) -> None:
         """Write all of it or nothing, durably."""
         target = self.locate(path)
-        if not isinstance(self.files, LocalFileSystem):
+        if not self.is_local:
             self.files.pipe_file(target, content)  # an object store shows an object only once it is whole
             return
         folder = os.path.dirname(target)

@@ -11,8 +11,13 @@ from purveyor.schemas.errors import UserError
 if TYPE_CHECKING:
     from purveyor.schemas.settings import Settings
 
-app = typer.Typer(help="List and replay messages that could not be answered.", no_args_is_help=True)
+app = typer.Typer(help="List, replay and dismiss messages that could not be answered.", no_args_is_help=True)
 TopicOption = Annotated[str | None, typer.Option(help="Only those from this input topic.")]
+SearchOption = Annotated[
+    str, typer.Option(metavar="TEXT", help="Only those with this in their reason, key or message.")
+]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Letters, from `list`.")]
+AllFlag = Annotated[bool, typer.Option("--all", help="All that are waiting.")]
 
 _AT_A_TERMINAL = 20  # letters
 
@@ -22,26 +27,28 @@ _AT_A_TERMINAL = 20  # letters
 def list_letters(
     settings: "Settings",
     topic: TopicOption = None,
-    everything: Annotated[bool, typer.Option("--all", help="Those that have been replayed too.")] = False,
+    search: SearchOption = "",
+    everything: Annotated[bool, typer.Option("--all", help="Those that have been replayed or dismissed too.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show the letters that have not been replayed: the latest in a table, or all of them, whole, as JSON."""
+    """Show the letters that are waiting: the latest in a table, or all of them, whole, as JSON."""
     from collections import deque
 
     import msgspec
 
     from purveyor.ops.cli.reaching import run
     from purveyor.ops.cli.terminal import err, out, table
-    from purveyor.streams.dead_letters.read import Replayed, all_letters, brief
+    from purveyor.streams.dead_letters.read import Dismissed, Replayed, Selection, all_letters, brief
 
     settings, source = _connected(settings, topic)
     replayed, as_lines = Replayed(settings).times(), as_json or not sys.stdout.isatty()
+    selection, done = Selection(None, source, search), replayed | Dismissed(settings).times()
     latest: deque[dict[str, Any]] = deque(maxlen=_AT_A_TERMINAL)
 
     async def read() -> int:
         total = 0
         async for letters in all_letters(settings):
-            chosen = [one for one in letters if source in (None, one.topic) and (everything or one.id not in replayed)]
+            chosen = [one for one in letters if one in selection and (everything or one.id not in done)]
             total += len(chosen)
             if as_lines:
                 lines = [one.model_dump() | {"replayed_at": replayed.get(one.id)} for one in chosen]
@@ -72,9 +79,10 @@ def list_letters(
 @with_settings
 def replay_letters(
     settings: "Settings",
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Letters, from `list`.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="All that are waiting.")] = False,
+    ids: Ids = None,
+    everything: AllFlag = False,
     topic: TopicOption = None,
+    search: SearchOption = "",
     again: Annotated[bool, typer.Option("--again", help="Even if they have been replayed before.")] = False,
 ) -> None:
     """Send letters back to their topics as they first arrived. Exits with 3 if any had to be left."""
@@ -82,14 +90,37 @@ def replay_letters(
     from purveyor.ops.cli.terminal import plain
     from purveyor.streams.dead_letters.replay import replay
 
-    if bool(ids) == bool(everything or (topic and not ids)):
-        raise UserError("Name the letters to replay by their ids, or else give --all or --topic.")
+    _check_choice("replay", ids, everything, topic or search)
     settings, source = _connected(settings, topic)
-    outcome = run(settings, replay(settings, ids or None, topic=source, again=again))
+    outcome = run(settings, replay(settings, ids or None, topic=source, text=search, again=again))
     for name, reason in outcome.skipped.items():
         typer.echo(plain(f"Left {name}: {reason}."), err=True)
     typer.echo(f"Replayed {outcome.replayed:,}.", err=True)
     raise typer.Exit(3 if outcome.skipped else 0)
+
+
+@app.command("dismiss")
+@with_settings
+def dismiss_letters(
+    settings: "Settings",
+    ids: Ids = None,
+    everything: AllFlag = False,
+    topic: TopicOption = None,
+    search: SearchOption = "",
+) -> None:
+    """Leave letters unanswered, so that they no longer count as waiting."""
+    from purveyor.ops.cli.reaching import run
+    from purveyor.streams.dead_letters.read import Selection, dismiss
+
+    _check_choice("dismiss", ids, everything, topic or search)
+    settings, source = _connected(settings, topic)
+    count = run(settings, dismiss(settings, Selection(set(ids) if ids else None, source, search)))
+    typer.echo(f"Dismissed {count:,}.", err=True)
+
+
+def _check_choice(verb: str, ids: list[str] | None, everything: bool, narrowed: str | None) -> None:
+    if bool(ids) == bool(everything or (narrowed and not ids)):
+        raise UserError(f"Name the letters to {verb} by their ids, or else give --all, --topic or --search.")
 
 
 def _connected(settings: "Settings", topic: str | None) -> tuple["Settings", str | None]:

@@ -1,11 +1,13 @@
 """The `purveyor` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
 from purveyor.ops.cli import (
     alerts,
+    backup,
     dashboard,
     dead_letters,
     demo,
@@ -18,6 +20,7 @@ from purveyor.ops.cli import (
     publish,
     schemas,
     score,
+    settings,
     status,
     tail,
     train,
@@ -47,6 +50,9 @@ for command in (
     trainer.trainer,
     dashboard.dashboard,
     forget.forget,
+    backup.backup,
+    backup.restore,
+    settings.settings,
     schemas.schemas,
 ):
     app.command(short_help=(command.__doc__ or "").partition(".")[0] + ".")(command)  # wrapped, where click would cut
@@ -60,6 +66,21 @@ app.add_typer(models.app, name="models")
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(dead_letters.app, name="dead-letters")
 app.add_typer(federate.app, name="federate")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"purveyor {version('purveyor')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -39,7 +39,7 @@ def list_models(settings: "Settings", as_json: JsonFlag = False) -> None:
         (
             version["kind"],
             version["version"],
-            version["status"],
+            "rolled back" if version["rolled_back"] else version["status"],
             f"{version['rows']:,}",
             " to ".join(version[end][:10] for end in ("data_from", "data_until") if version[end]),
             "\n".join(
@@ -95,7 +95,7 @@ def resume(kind: KindArgument, settings: "Settings") -> None:
     typer.echo(f"New versions of {kind} can be released again.", err=True)
 
 
-def release(model: "ModelFile", settings: "Settings", reason: str) -> None:
+def release(model: "ModelFile", settings: "Settings", reason: str, figures: dict[str, float] | None = None) -> None:
     from purveyor.ops.cli.reaching import run
     from purveyor.ops.servers.discovery import connected
     from purveyor.streams.registry.files import RegistryEntry
@@ -103,7 +103,8 @@ def release(model: "ModelFile", settings: "Settings", reason: str) -> None:
 
     async def send() -> None:
         async with open_registry(settings) as registry:
-            await registry.publish(model, RegistryEntry(card=model.card, decision="released", reason=reason))
+            entry = RegistryEntry(card=model.card, decision="released", reason=reason, figures=figures or {})
+            await registry.publish(model, entry)
 
     settings = connected(settings)
     run(settings, send())

@@ -1,5 +1,6 @@
 """`purveyor train`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,6 +11,7 @@ from purveyor.ops.cli.options import KindArgument, check_writable, with_settings
 from purveyor.schemas.errors import UserError
 
 if TYPE_CHECKING:
+    from purveyor.models.model_file import ModelFile
     from purveyor.ops.cli.file_reader import FileReader
     from purveyor.schemas.settings import Settings
     from purveyor.schemas.tables import Tables
@@ -26,8 +28,9 @@ def train(
     recipe: Annotated[Literal["default", "paper"], typer.Option(help="Ours, or the paper's method.")] = "default",
     parties: Annotated[int, typer.Option(min=1, help="backorder: simulate a federation of this many.")] = 1,
     split_by: Annotated[str | None, typer.Option(metavar="COLUMN", help="backorder: how rows go to parties.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Publish a model from files without the gate.")] = False,
 ) -> None:
-    """Train a model now, and publish it. One from the archive must pass the gate first."""
+    """Train a model now, and publish it if it passes the gate."""
     from purveyor.models.drift import with_profile
     from purveyor.models.kinds import KINDS
     from purveyor.ops.cli import terminal
@@ -40,6 +43,8 @@ def train(
     if out is None:
         settings = connected(settings)  # before the work, not after it
     check_writable(out)
+    if force and not paths:
+        raise UserError("--force is for files. For the archive, train with --out, then `purveyor models publish`.")
     if paths:
         tables = reader.tables(paths, KINDS[kind].learns_from, keep=[split_by] if split_by else [])
     elif out is not None:
@@ -49,17 +54,40 @@ def train(
     else:
         _run_now(kind, settings, recipe)
         return
+    reason, decided = f"trained from {', '.join(path.name for path in paths or ())}", {}
     with terminal.progress() as progress:
-        model = KINDS[kind].training.train(tables, settings, recipe=recipe, progress=progress, **federated)
+
+        def fit(tables: "Tables") -> "ModelFile":
+            return KINDS[kind].training.train(tables, settings, recipe=recipe, progress=progress, **federated)
+
+        if out is None and not force and (serving := _serving(kind, settings)):
+            from purveyor.streams.trainer.file_gate import judge_files
+
+            verdict = judge_files(serving, tables, settings, fit)
+            if verdict.fault:
+                raise UserError(f"The gate refused it: {verdict.reason.rstrip('.')}. --force publishes it anyway.")
+            reason, decided = f"{reason}; {verdict.reason}", verdict.figures
+        model = fit(tables)
     if out is None or "epsilon" not in model.card.metrics:  # a profile has no noise, and a file may be passed on
         model = with_profile(model, tables)
     figures = ", ".join(f"{name} {value:.3f}" for name, value in model.card.metrics.items())
     typer.echo(f"Trained on {model.card.rows:,} rows." + (f" On validation: {figures}." if figures else ""), err=True)
     if out is None:
-        release(model, settings, f"trained from {', '.join(path.name for path in paths or ())}")
+        release(model, settings, reason, decided)
     else:
         out.write_bytes(model.to_bytes())
         typer.echo(f"Wrote {out}.", err=True)
+
+
+def _serving(kind: str, settings: "Settings") -> "ModelFile | None":
+    """None also where its file is lost or damaged."""
+    from purveyor.streams.registry.files import ModelFiles
+
+    files = ModelFiles(settings)
+    with suppress(FileNotFoundError, UserError):
+        if version := files.releases(kind).serving:
+            return files.model(kind, version)
+    return None
 
 
 def _archived(kind: str, settings: "Settings") -> "Tables":
@@ -67,7 +95,8 @@ def _archived(kind: str, settings: "Settings") -> "Tables":
     from purveyor.ops.servers.discovery import beside_up
     from purveyor.streams.archive import read_archive
 
-    if not (tables := read_archive(beside_up(settings), KINDS[kind].learns_from)):
+    most_rows = settings.trainer.most_rows
+    if not (tables := read_archive(beside_up(settings), KINDS[kind].learns_from, most_rows=most_rows)):
         raise UserError(f"The archive has no {KINDS[kind].learns_from[0].name}. Give the files to train on.")
     return tables
 

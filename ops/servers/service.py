@@ -69,7 +69,10 @@ class Supervised:
             log.warning(f"{child.name} stopped", status=child.status, restart_in_seconds=self._pause)
         if now >= self._due:
             self._started, self._due = now, None
-            self._process.launch()
+            try:
+                self._process.launch()
+            except (OSError, UserError) as error:  # as on a full disk; its old child still counts as stopped
+                log.error(f"{child.name} cannot be started", reason=str(error))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 from purveyor.schemas.settings import Settings
@@ -28,6 +29,7 @@ def findings(summary: Json, settings: Settings, unread: Mapping[str, str]) -> li
         found += _of_processes(summary["processes"], outage=summary["servers"]["kafka"] is not None)
     found += _of_work(summary, settings.web.stalled_after)
     found += _of_learning(summary)
+    found += _of_kafka_history(summary["kafka_history"]) if summary["kafka_history"] else ()
     return sorted(found, key=lambda finding: get_args(Level).index(finding.level))
 
 
@@ -66,6 +68,24 @@ def _of_work(summary: Json, stalled_after: float) -> Iterator[Finding]:
             yield Finding("down" if job["role"] == "worker" else "degraded", text)
     if (letters := summary["dead_letters"]) and (count := letters["waiting"]):
         yield Finding("notice", f"{count:,} {'message' if count == 1 else 'messages'} could not be answered.")
+
+
+def _of_kafka_history(history: Json) -> Iterator[Finding]:
+    """What is past mending degrades the service for a day, and is a notice for a month."""
+
+    def told(at: str, text: str) -> Iterator[Finding]:
+        if (days := (datetime.now(UTC) - datetime.fromisoformat(at)).days) < 30:
+            yield Finding("notice" if days else "degraded", f"On {at[:10]}, {text}.")
+
+    by_day: dict[tuple[str, str, str], list[Json]] = {}
+    for gap in history["gaps"]:
+        job = "archive" if gap["job"].startswith("archive-") else gap["job"]
+        by_day.setdefault((gap["at"][:10], job, gap["topic"]), []).append(gap)
+    for (_, job, topic), gaps in by_day.items():
+        count = sum(gap["stop"] - gap["start"] for gap in gaps)
+        yield from told(gaps[-1]["at"], f"up to {count:,} of {topic} expired before the {job} consumer read them")
+    if at := history["recovered_at"]:
+        yield from told(at, "Kafka or the store was found to have lost data. All that was archived is back in use")
 
 
 def _of_learning(summary: Json) -> Iterator[Finding]:

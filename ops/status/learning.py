@@ -12,13 +12,16 @@ _DRIFTED = 0.25  # the usual line between a moderate and a large population stab
 
 
 def models(settings: Settings) -> list[dict[str, Any]]:
-    """Versions and runs are newest first, and `quality` oldest first. `live` and `drift` are of what serves now."""
-    shelf, journal, found = ModelFiles(settings), RunLog(settings), []
+    """Versions and runs are newest first, and `quality` oldest first. `live` and `drift` are of what serves now.
+
+    `decided` is the last run that had something new to learn from, and so says why there is this model, or none.
+    """
+    shelf, run_log, found = ModelFiles(settings), RunLog(settings), []
     for kind in KINDS.values():
         versions = shelf.versions(kind.name)[::-1]
         serving = next((one for one in versions if one["status"] in ("serving", "held")), None)
         version = serving and serving["version"]
-        runs, checks = journal.runs(kind.name), journal.checks(kind.name).history
+        runs, checks = run_log.runs(kind.name), run_log.checks(kind.name).history
         last = checks[-1] if checks else None
         drift = dict(Counter(last.drift).most_common()) if last and last.serving == version else {}
         found.append(
@@ -32,6 +35,10 @@ def models(settings: Settings) -> list[dict[str, Any]]:
                 "drifted": [name for name, index in drift.items() if index > _DRIFTED],
                 "runs": [run.model_dump(mode="json") for run in reversed(runs.history)],
                 "running": runs.running and runs.running.model_dump(mode="json", exclude={"token"}),
+                "interrupted": None,
+                "decided": next(
+                    (run.model_dump(mode="json") for run in reversed(runs.history) if run.outcome != "unchanged"), None
+                ),
                 "failures": runs.failures,
             }
         )

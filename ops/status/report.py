@@ -78,7 +78,13 @@ def _model(model: Json) -> tuple[object, ...]:
     serving = model["serving"] or {"version": "the plain rule", "trained_at": ""}
     live = "\n".join(f"{one['figure']} {one['value']:.3f}" for one in model["live"])
     drift = next((f"{name} {index:.2f}" for name, index in model["drift"].items()), "")
-    run = "running" if model["running"] else next((run["outcome"] for run in model["runs"]), "")
+    run = (
+        "running"
+        if model["running"]
+        else "interrupted"
+        if model["interrupted"]
+        else (model["decided"] or {}).get("outcome", "")
+    )
     return model["kind"], serving["version"], serving["trained_at"][:16].replace("T", " "), live, drift, run
 
 

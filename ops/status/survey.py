@@ -1,7 +1,6 @@
 """Everything that is known of the service. Each part is read by itself, so one outage hides nothing else."""
 
 import asyncio
-from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -18,11 +17,14 @@ from purveyor.streams.alerts.search import OpenAlerts
 from purveyor.streams.alerts.snoozes import Snoozes
 from purveyor.streams.archive.archiver import ARCHIVED
 from purveyor.streams.archive.files import Archive
+from purveyor.streams.archive.origin import GENERATION, MISSED, Generation, Missed
 from purveyor.streams.dead_letters.read import RecentLetters
 from purveyor.streams.kafka.lag import Lag, LagMeter
 from purveyor.streams.monitoring.heartbeat import SILENT_AFTER, heartbeats
 from purveyor.streams.retry import TRANSIENT
+from purveyor.streams.state.lease import Lease
 from purveyor.streams.state.redis import connect_redis
+from purveyor.streams.store import Store
 
 _ROLES = {"archive": "trainer", "webhook": "dashboard"}  # who runs the groups that workers do not
 
@@ -37,15 +39,18 @@ class Survey:
         if settings.webhook.url:
             self._groups["webhook"] = [topics.ALERTS.name]
         self._meter, self._letters = LagMeter(settings), RecentLetters(settings)
+        self._store = Store(settings)
+        pace = 1 if self._store.is_local else 15  # an object store charges for each listing
         self.lag = Source(self._lag, every=1.5, patience=10)
         self.processes = Source(partial(heartbeats, self.redis, settings), every=1, patience=5)
         self.alerts = Source(partial(OpenAlerts.read, self.redis, settings), every=2, patience=120, share=0.05)
-        self.snoozed = Source(partial(asyncio.to_thread, self.snoozes.active), every=2, patience=20, share=0.05)
-        self.letters = Source(self._letters.refresh, every=4, patience=60, share=0.1)
-        self.models = Source(partial(asyncio.to_thread, self._models), every=3, patience=30, share=0.05)
+        self.snoozed = Source(partial(asyncio.to_thread, self.snoozes.active), every=2 * pace, patience=20, share=0.05)
+        self.letters = Source(self._letters.refresh, every=4 * pace, patience=60, share=0.1)
+        self.models = Source(self._models, every=3 * pace, patience=30, share=0.05)
+        self.history = Source(partial(asyncio.to_thread, self._history), every=3 * pace, patience=30)
         self.federation = Source(self._rounds, every=5, patience=20, share=0.1)
         self._of_kafka: list[Source[Any]] = [self.letters, self.federation]
-        self._others: list[Source[Any]] = [self.processes, self.alerts, self.snoozed, self.models]
+        self._others: list[Source[Any]] = [self.processes, self.alerts, self.snoozed, self.models, self.history]
 
     async def __aenter__(self) -> Self:
         return self
@@ -82,6 +87,7 @@ class Survey:
             "models": self.models.value,
             "federation": self.federation.value,
             "dead_letters": self._dead_letters(),
+            "kafka_history": self.history.value,
         }
         for process in summary["processes"] or ():
             process["silent"] = process["age"] > SILENT_AFTER
@@ -115,14 +121,29 @@ class Survey:
         return {"open": len(active), "snoozed": len(alerts) - len(active), **active.counts()}
 
     def _dead_letters(self) -> Json | None:
-        if (letters := self.letters.value) is None:
+        if self.letters.value is None:
             return None
-        waiting = Counter(letter["topic"] for letter in letters if not letter["replayed_at"])
+        waiting = self._letters.waiting
         return {"waiting": waiting.total(), "topics": waiting, "older": self._letters.older}
 
-    def _models(self) -> list[Json]:
-        self._archive = Archive(self.settings).job()
-        return learning.models(self.settings)
+    async def _models(self) -> list[Json]:
+        """A run whose lease has lapsed is not `running` but `interrupted`."""
+        await asyncio.to_thread(self._store.check)
+        self._archive = await asyncio.to_thread(Archive(self.settings).job)
+        models = await asyncio.to_thread(learning.models, self.settings)
+        for model in models:
+            with suppress(*TRANSIENT):
+                if model["running"] and await Lease(self.redis, self.settings, model["kind"]).is_free():
+                    model["running"], model["interrupted"] = None, model["running"]
+        return models
+
+    def _history(self) -> Json:
+        """When Kafka or the store was last found to have gone back, and the messages that expired unread."""
+        generation, missed = self._store.document(Generation, GENERATION), self._store.document(Missed, MISSED)
+        return {
+            "recovered_at": generation.at and generation.at.isoformat(),
+            **missed.model_dump(mode="json", include={"gaps"}),
+        }
 
     async def _lag(self) -> dict[str, dict[str, Lag]]:
         with suppress(TimeoutError):

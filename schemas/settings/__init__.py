@@ -1,11 +1,17 @@
-"""All settings. Flags come first, then `PURVEYOR_*` variables, then `purveyor.toml`."""
+"""All settings. Flags come first, then `PURVEYOR_*` variables, then files of secrets, then `purveyor.toml`."""
 
 import os
 from typing import Annotated, Literal
 
 from platformdirs import user_data_dir
 from pydantic import Field, FilePath, SecretStr, field_validator
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, TomlConfigSettingsSource
+from pydantic_settings import (
+    BaseSettings,
+    NestedSecretsSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    TomlConfigSettingsSource,
+)
 
 from purveyor.schemas import topics as catalogue
 from purveyor.schemas.errors import UserError
@@ -118,4 +124,6 @@ class Settings(BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         file = TomlConfigSettingsSource(settings_cls, os.environ.get("PURVEYOR_CONFIG", "purveyor.toml"))
-        return init_settings, env_settings, file
+        folder = os.environ.get("PURVEYOR_SECRETS") or None
+        secrets = NestedSecretsSettingsSource(file_secret_settings, folder, secrets_dir_missing="error")
+        return init_settings, env_settings, secrets, file

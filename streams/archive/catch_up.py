@@ -10,8 +10,9 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from purveyor.schemas.settings import Settings
-from purveyor.schemas.topics import Topic
+from purveyor.schemas.topics import ALERTS, Topic
 from purveyor.streams.archive.archiver import FLUSH_BYTES, decoded
+from purveyor.streams.archive.current import Current, alert_records
 from purveyor.streams.archive.files import Archive
 from purveyor.streams.kafka.batch import Batch
 from purveyor.streams.kafka.cluster import Cluster, close
@@ -42,7 +43,8 @@ async def catch_up(settings: Settings, wanted: Iterable[Topic[Any]]) -> None:
     """Archive what has been published up to now, without waiting for a trainer, which may not be running."""
     archive = Archive(settings)
     job = str(archive.job(create=True))
-    for topic in wanted:
+
+    async def of_topic(topic: Topic[Any]) -> None:
         start = await committed(settings, job, topic)
         async with reading(Cluster.of(settings), settings.topic(topic.name)) as reader:
             parts: list[pl.DataFrame] = []
@@ -53,7 +55,25 @@ async def catch_up(settings: Settings, wanted: Iterable[Topic[Any]]) -> None:
                     parts = []
             if parts:
                 await asyncio.to_thread(archive.write, topic, pl.concat(parts))
-        await _commit(settings, job, topic, reader.end)
+            if topic is ALERTS:
+                await copy_alerts(settings, reader, start)
+        if any(end > start.get(partition, 0) for partition, end in reader.end.items()):
+            await _commit(settings, job, topic, reader.end)
+
+    await asyncio.gather(*map(of_topic, wanted))
+
+
+async def copy_alerts(settings: Settings, reader: TopicReader, start: PartitionOffsets) -> None:
+    """Into `Current`, as the archiver does."""
+    parts: list[pl.DataFrame] = []
+    current = Current(settings)
+    async for partition, records in reader.between(start, reader.end):
+        parts.append(alert_records(Batch(ALERTS, records, [partition] * len(records))))  # type: ignore[arg-type]
+        if sum(part.estimated_size() for part in parts) >= FLUSH_BYTES:
+            await asyncio.to_thread(current.write, ALERTS, pl.concat(parts))
+            parts = []
+    if parts:
+        await asyncio.to_thread(current.write, ALERTS, pl.concat(parts))
 
 
 async def _commit(settings: Settings, job: str, topic: Topic[Any], ends: PartitionOffsets) -> None:

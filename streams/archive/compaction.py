@@ -6,7 +6,9 @@ from datetime import UTC, datetime, timedelta
 from math import log
 from typing import Any
 
-from purveyor.schemas.topics import Topic
+from purveyor.schemas.settings import Settings
+from purveyor.schemas.topics import INPUTS, Topic
+from purveyor.streams.archive.current import Current
 from purveyor.streams.archive.erasures import note_paths
 from purveyor.streams.archive.files import Archive, File
 
@@ -16,8 +18,16 @@ _FULL_BYTES = 8 << 20  # compressed; with the rows, it bounds the memory that a 
 _OVERDUE = timedelta(days=1)  # readers skip a row once it expires; its file is rewritten at most this much later
 
 
+def tidy(settings: Settings, topic: Topic[Any]) -> None:
+    """All the upkeep of a topic's files. Blocks, and raises OSError or Damaged."""
+    compact(Archive(settings), topic)
+    if topic.compacted:
+        (current := Current(settings)).checkpoint(topic)
+        if topic in INPUTS:
+            compact(current, topic)
+
+
 def compact(archive: Archive, topic: Topic[Any]) -> None:
-    """Blocks, and raises OSError or Damaged."""
     notes, cutoff = len(note_paths(archive.store, topic)), archive.cutoff(topic)
     overdue = cutoff - min(_OVERDUE, (datetime.now(UTC) - cutoff) / 10) if cutoff else None
     for file in archive.files(topic):

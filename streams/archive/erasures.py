@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from purveyor.schemas import topics
 from purveyor.schemas.tables import RECEIVED_AT
 from purveyor.schemas.topics import Topic
+from purveyor.streams.archive.origin import GENERATION, Generation
 from purveyor.streams.store import Store
 
 ErasedRole = Literal["supplier", "purchaser", "buyer"]
@@ -64,7 +65,11 @@ class Erasures:
 
     @classmethod
     def read(cls, store: Store, topic: Topic[Any]) -> Self:
-        return cls([Erasure.model_validate_json(store.read(path)) for path in note_paths(store, topic)])
+        notes = [Erasure.model_validate_json(store.read(path)) for path in note_paths(store, topic)]
+        if notes and (since := store.document(Generation, GENERATION).since.get(topic.name)):
+            # An earlier Kafka's offsets say nothing of the present one's messages.
+            notes = [note.model_copy(update={"ends": {}}) if note.at < since else note for note in notes]
+        return cls(notes)
 
     def __len__(self) -> int:
         return len(self.notes)

@@ -5,7 +5,7 @@ and read at once, or crash: the worst that can happen is that a record is there 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -20,6 +20,7 @@ from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import RECEIVED_AT
 from purveyor.schemas.topics import INPUTS, Topic
 from purveyor.streams.archive.erasures import Erasures
+from purveyor.streams.kafka.compacted_table import Stamp, supersedes
 from purveyor.streams.store import Store
 
 FORMAT = 1
@@ -47,6 +48,8 @@ class File:
 class Archive:
     """Calls block, and raise OSError."""
 
+    folder = "archive"
+
     def __init__(self, settings: Settings) -> None:
         self.store, self._keep_days = Store(settings), settings.trainer.keep_days
 
@@ -58,17 +61,17 @@ class Archive:
 
     def files(self, topic: Topic[Any]) -> list[File]:
         """Oldest first."""
-        folder = f"archive/{topic.name}"
+        folder = f"{self.folder}/{topic.name}"
         found = filter(None, map(_NAME.fullmatch, self.store.names(folder)))
         return sorted(File(int(n[1]), int(n[2]), int(n[3]), int(n[4]), f"{folder}/{n[0]}") for n in found)
 
-    def contents(self, topic: Topic[Any]) -> Iterator[tuple[File, bytes]]:
-        """Every row at least once, even if files are merged meanwhile."""
+    def contents(self, topic: Topic[Any], after_ms: int = -1) -> Iterator[tuple[File, bytes]]:
+        """Every row that was archived after that time, at least once, even if files are merged meanwhile."""
         known: set[File] = set()
         whole_passes = 0
         while whole_passes < 2:  # one listing can miss both a merged file and its parts
             whole_passes += 1
-            for file in sorted(set(self.files(topic)) - known):
+            for file in sorted({file for file in self.files(topic) if file.newest_ms > after_ms} - known):
                 known.add(file)
                 try:
                     yield file, self.store.read(file.path)
@@ -92,7 +95,7 @@ class Archive:
         ).row(0)
         rows.write_parquet(content := BytesIO(), metadata={"purveyor_format": str(FORMAT)})
         name = f"{newest}-{oldest}-{len(rows)}-{len(forgotten)}-{token_hex(6)}.parquet"
-        self.store.write(f"archive/{topic.name}/{name}", content.getvalue())
+        self.store.write(f"{self.folder}/{topic.name}/{name}", content.getvalue())
 
     def replace(self, topic: Topic[Any], files: list[File]) -> None:
         """Put the rows of these files into one, each record once. It is left to whoever else is doing the same."""
@@ -114,6 +117,20 @@ def parse(file: File, content: bytes) -> pl.DataFrame:
         return pl.read_parquet(content)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, KeyError, ValueError) as error:
         raise Damaged(f"{file.path} in the store is damaged ({error}). Restore it, or remove it.") from error
+
+
+def latest(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    """For each key of a compacted topic, the record that stands, which may be a deletion."""
+    rows = rows.sort(ARCHIVED_AT, "offset", maintain_order=True)
+    shared = rows.with_row_index("position").filter(pl.struct(key).is_duplicated())
+    number = pl.col("position").first().over(key)  # stands for the key
+    stamps = shared.select("position", number.alias("key"), "partition", "offset", pl.col(RECEIVED_AT).dt.epoch("ms"))
+    best: dict[int, tuple[int, Stamp]] = {}
+    for position, own, partition, offset, sent in stamps.iter_rows():
+        if own not in best or supersedes((partition, offset, sent), best[own][1]):
+            best[own] = position, (partition, offset, sent)
+    standing = pl.Series([position for position, _ in best.values()], dtype=pl.UInt32).implode()
+    return rows.filter(pl.struct(key).is_unique() | pl.int_range(pl.len(), dtype=pl.UInt32).is_in(standing))
 
 
 def kept(topic: Topic[Any], rows: pl.DataFrame, forgotten: Erasures, cutoff: datetime | None) -> pl.DataFrame:

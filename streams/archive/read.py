@@ -15,26 +15,34 @@ from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import RECEIVED_AT, TIME, Tables, schema
 from purveyor.schemas.topics import Topic
 from purveyor.streams.archive.erasures import Erasures
-from purveyor.streams.archive.files import ARCHIVED_AT, FIRST_OF_RECORD, Archive, kept, parse
+from purveyor.streams.archive.files import ARCHIVED_AT, FIRST_OF_RECORD, Archive, File, kept, latest, parse
+from purveyor.streams.archive.sampling import Sample
 
 # With no id and no time, a standing order and an unchanged shelf look like repeats. This far apart, they are not.
 _SAME_OCCASION = timedelta(hours=12)
 _STOCK = (topics.SNAPSHOTS, topics.OUTCOMES)
 
 
-def read_archive(settings: Settings, wanted: Iterable[Topic[Any]], *, flag_history: bool = False) -> Tables:
+def read_archive(
+    settings: Settings, wanted: Iterable[Topic[Any]], *, flag_history: bool = False, most_rows: int | None = None
+) -> Tables:
     """A table for each topic that has rows, in the order of publishing, with RECEIVED_AT. Blocks, and raises OSError.
 
     A compacted topic gives its current entries, and the lines of an order are joined. Different messages about one
     event stay apart, since each tells when its suppliers became known. `flag_history` adds the column `history`.
+
+    With `most_rows`, a topic that is not compacted gives about so many at most: see sampling.py.
     """
-    archive = Archive(settings)
-    found = {topic.name: _table(archive, topic, flag_history) for topic in wanted}
+    archive, wanted = Archive(settings), list(wanted)
+    sample = Sample(archive, wanted, most_rows)
+    found = {topic.name: _table(archive, topic, sample.files(topic), flag_history) for topic in wanted}
     return {name: table for name, table in found.items() if table is not None and len(table)}
 
 
-def _table(archive: Archive, topic: Topic[Any], flag_history: bool) -> pl.DataFrame | None:
-    files = list(archive.contents(topic))  # compressed, so that repeats take little memory
+def _table(
+    archive: Archive, topic: Topic[Any], files: list[tuple[File, bytes]], flag_history: bool
+) -> pl.DataFrame | None:
+    """The files stay compressed, so that repeats take little memory."""
     if not files:
         return None
     forgotten = Erasures.read(archive.store, topic)
@@ -95,8 +103,8 @@ def _chosen(topic: Topic[Any], copies: pl.DataFrame) -> pl.DataFrame:
     copies = copies.with_columns(content=pl.struct("content", occasion * pl.col("may_recur")).hash()).with_columns(
         first=received.min().over("content"), history=pl.col("history").all().over("content")
     )
-    if topic.compacted:  # as in a worker: offsets decide within a partition, and clocks between partitions
-        copies = copies.filter(pl.struct("key", "partition").is_last_distinct())
+    if topic.compacted:
+        copies = latest(copies, ["key"])
     last = pl.col("key" if topic.compacted else "content").is_last_distinct()
     copies = copies.sort(RECEIVED_AT, "progress", "partition").filter(last & ~pl.col("deleted"))
     return copies.select("file", "row", "first", "history")

@@ -18,10 +18,11 @@ from purveyor.schemas.outputs import DeadLetter
 from purveyor.schemas.settings import Settings
 from purveyor.streams.archive.archiver import decoded
 from purveyor.streams.archive.erasures import Erasures
-from purveyor.streams.dead_letters.read import Replayed, all_letters
+from purveyor.streams.dead_letters.read import Dismissed, Replayed, Selection, all_letters
 from purveyor.streams.dead_letters.write import NOT_COPIED
 from purveyor.streams.kafka.batch import Batch
 from purveyor.streams.kafka.cluster import Cluster
+from purveyor.streams.kafka.compacted_table import supersedes
 from purveyor.streams.kafka.producer import Outgoing, Oversize, Publisher
 from purveyor.streams.kafka.record_batches import UNREAD
 from purveyor.streams.kafka.topic_reader import reading
@@ -43,13 +44,20 @@ class _Skip(Exception):
 
 
 async def replay(
-    settings: Settings, ids: Collection[str] | None = None, *, topic: str | None = None, again: bool = False
+    settings: Settings,
+    ids: Collection[str] | None = None,
+    *,
+    topic: str | None = None,
+    text: str = "",
+    again: bool = False,
 ) -> ReplayResult:
-    """Replay these letters, or all that are waiting, perhaps of one topic (by its name in Kafka)."""
+    """Replay these letters, or all that are waiting, perhaps only those of a topic or with a text: see Selection."""
     try:
         with FileLock(Path(settings.data) / "replay.lock", blocking=False):
             async with Publisher(Cluster.of(settings), patience=_PATIENCE) as publisher:
-                return await _Replayer(settings, publisher).run(ids, topic, again)
+                return await _Replayer(settings, publisher).run(
+                    Selection(None if ids is None else set(ids), topic, text), again
+                )
     except Timeout:
         raise UserError("Another replay is running. Try again when it has finished.") from None
 
@@ -62,11 +70,13 @@ class _Replayer:
         self._forgotten = cache(partial(Erasures.read, Store(settings)))
         self._outcome = ReplayResult()
 
-    async def run(self, ids: Collection[str] | None, topic: str | None, again: bool) -> ReplayResult:
+    async def run(self, selection: Selection, again: bool) -> ReplayResult:
+        ids = selection.ids
+        dismissed = {} if ids else await asyncio.to_thread(Dismissed(self._settings).times)
         record, skipped = Replayed(self._settings), self._outcome.skipped
         done, unseen = await asyncio.to_thread(record.times), set(ids or ())
         async for letters in all_letters(self._settings):
-            chosen = [one for one in letters if (ids is None or one.id in unseen) and topic in (None, one.topic)]
+            chosen = [one for one in letters if one in selection and one.id not in dismissed]
             if ids is not None:
                 unseen -= {letter.id for letter in chosen}
                 skipped |= {one.id: "it has been replayed before" for one in chosen if one.id in done and not again}
@@ -141,10 +151,9 @@ class _Replayer:
                     for record in records:
                         newest.setdefault(record.key, {})[partition] = record.offset, record.timestamp
             self._newest[letter.topic] = newest
-        return any(
-            offset > letter.offset if partition == letter.partition else sent > round(letter.at.timestamp() * 1000)
-            for partition, (offset, sent) in self._newest[letter.topic].get(key, {}).items()
-        )
+        own = letter.partition, letter.offset, round(letter.at.timestamp() * 1000)
+        others = self._newest[letter.topic].get(key, {})
+        return any(supersedes((partition, *last), own) for partition, last in others.items())
 
 
 def _bytes(text: str | None) -> bytes | None:

@@ -51,6 +51,7 @@ class TopicReader:
     async def between(self, start: PartitionOffsets, stop: PartitionOffsets) -> AsyncIterator[tuple[int, list[Record]]]:
         """The records before `stop`, in the partitions that it names."""
         self.seek(start)
+        self._consumer.resume(*self._partitions.values())
         self.end = {number: min(end, stop.get(number, 0)) for number, end in self.end.items()}
         async for number, records in self.catch_up():
             if records[-1].offset >= self.end[number]:

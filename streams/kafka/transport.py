@@ -19,6 +19,7 @@ from purveyor.streams.kafka.cluster import Cluster, close
 from purveyor.streams.kafka.consumer import CHUNK, Consumer, Record, as_commit, committed_offsets, valid_offsets
 from purveyor.streams.retry import retry_forever
 
+_DESCRIBE_EVERY = 5  # seconds
 _GRACE = 3  # seconds that a rebalance or a stop waits for batches in hand
 
 Fetched = dict[TopicPartition, list[Record]]
@@ -36,6 +37,7 @@ class _Assignment:
     done: Positions = field(default_factory=dict)
     committed: Positions | None = None  # until the group's offsets have been read
     topics: dict[str, TopicInfo] = field(default_factory=dict)
+    described_at: float = field(default_factory=monotonic)
 
 
 class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -141,6 +143,11 @@ class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
                 async with asyncio.timeout(self._settings.session_timeout):
                     for where in await self._begin(consumer, assignment):
                         fetched.pop(where, None)
+            elif assignment is not None and monotonic() > assignment.described_at + _DESCRIBE_EVERY:
+                assignment.described_at = monotonic()
+                for name, topic in (await consumer.describe(self._topics)).items():
+                    if topic.id != assignment.topics.get(name, topic).id:
+                        raise KafkaError(f"the topic {name} was created anew")
         except Exception:
             await self._disconnect()
             raise

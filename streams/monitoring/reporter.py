@@ -50,9 +50,10 @@ class Reporter:
         feeds: Mapping[str, Consuming] | None = None,
         serving: "ModelLoader | None" = None,
         excuses: Callable[[], Iterable[str]] = tuple,
+        warnings: Callable[[], Iterable[str]] = tuple,
     ) -> None:
         self._settings, self._role, self._name = settings, role, name or socket.gethostname()
-        self._serving, self._excuses = serving, excuses
+        self._serving, self._excuses, self._warnings = serving, excuses, warnings
         self._watch = Watch({} if feeds is None else feeds, settings.web.stalled_after)
         self._started = monotonic()
         self._counts: deque[_Counts] = deque(maxlen=_WINDOW)
@@ -140,7 +141,7 @@ class Reporter:
             uptime=now.at - self._started,
             live=health.live,
             problems=list(health.problems),
-            warnings=self._serving.problems() if self._serving else [],
+            warnings=[*self._warnings(), *(self._serving.problems() if self._serving else ())],
             models=models,
             rates={topic: count / (now.at - then.at) for topic, count in handled.items() if count},
             latency=(seconds - then.seconds) / (batches - then.batches) if batches > then.batches else None,

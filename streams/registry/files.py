@@ -60,10 +60,7 @@ class ModelFiles:
         self._store = Store(settings)
 
     def releases(self, kind: str) -> Releases:
-        try:
-            return Releases.model_validate_json(self._store.read(f"models/{kind}/releases.json"))
-        except FileNotFoundError:
-            return Releases()
+        return self._store.document(Releases, f"models/{kind}/releases.json")
 
     def entries(self, kind: str) -> list[RegistryEntry]:
         """Oldest first."""

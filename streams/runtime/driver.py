@@ -116,7 +116,7 @@ class App(faust.App):
         finally:
             await self.stop()
 
-    async def vital(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def vital(self, work: Callable[[], Awaitable[object]]) -> None:
         """Faust would restart a failed agent past its batch, and would let a stray cancellation end a task unseen."""
         try:
             await work()
@@ -126,11 +126,11 @@ class App(faust.App):
         except Exception as error:
             await self.crash(error)
 
-    def duty(self, work: Callable[[], Awaitable[None]]) -> None:
+    def duty(self, work: Callable[[], Awaitable[object]]) -> None:
         """Run this from the app's start to its end."""
         self.task(lambda: self.vital(work), traced=False)
 
-    def every(self, seconds: float, step: Callable[[], Awaitable[None]]) -> None:
+    def every(self, seconds: float, step: Callable[[], Awaitable[object]]) -> None:
         """A Faust timer. A step is never begun while the last one runs."""
         self.timer(seconds, traced=False)(lambda: self.vital(step))
 

@@ -13,6 +13,7 @@ from purveyor.schemas.inputs import Item, Message, Supplier
 from purveyor.schemas.outputs import Answer
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import ITEMS, SUPPLIERS, Topic
+from purveyor.streams.archive.current import durable_table
 from purveyor.streams.kafka.batch import Batch
 from purveyor.streams.kafka.compacted_table import CompactedTable
 from purveyor.streams.kafka.producer import Outgoing
@@ -43,7 +44,7 @@ class WorkerContext:
     def table(self, topic: Topic[M]) -> CompactedTable[M]:
         """The current entries of a compacted topic. The worker follows those that jobs ask for in `__init__`."""
         if topic.name not in self.tables:
-            self.tables[topic.name] = CompactedTable(self.settings, topic)
+            self.tables[topic.name] = durable_table(self.settings, topic)
         return self.tables[topic.name]
 
     @property

@@ -87,3 +87,9 @@ async def check_redis(redis: Redis, settings: Settings) -> None:
 
 def redis_key(settings: Settings, *parts: str) -> str:
     return f"{settings.prefix}v{STATE_FORMAT}:{':'.join(parts)}"
+
+
+async def unlink_all(redis: Redis, settings: Settings, name: str) -> None:
+    """Remove the keys under a name, all at one moment."""
+    if keys := [key async for key in redis.scan_iter(redis_key(settings, name, "*"), count=10_000)]:
+        await redis.unlink(*keys)

@@ -1,13 +1,14 @@
 """Removing a supplier, purchaser or buyer from the archive, the state and the compacted topics."""
 
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 import polars as pl
 from pydantic import BaseModel
 from redis.asyncio import Redis
+from redis.exceptions import ResponseError
 
 from purveyor.models.suppliers.data.history import outcomes
 from purveyor.schemas import topics
@@ -15,14 +16,16 @@ from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import Tables, table_of
 from purveyor.schemas.topics import FORGOTTEN_HEADER, HISTORY_HEADER, Topic
 from purveyor.streams.archive import read_archive
-from purveyor.streams.archive.catch_up import catch_up, committed
-from purveyor.streams.archive.compaction import compact
+from purveyor.streams.archive.catch_up import committed
+from purveyor.streams.archive.compaction import tidy
 from purveyor.streams.archive.erasures import NAMED_IN, ErasedRole, Erasure, hashed
 from purveyor.streams.archive.files import Archive
-from purveyor.streams.kafka.cluster import Cluster, ensure_topics
+from purveyor.streams.kafka.cluster import Cluster
 from purveyor.streams.kafka.producer import Publisher
 from purveyor.streams.kafka.topic_reader import reading
+from purveyor.streams.runtime.continuity import archive_now
 from purveyor.streams.state.buyers import forget_buyer
+from purveyor.streams.state.redis import redis_key
 from purveyor.streams.state.supplier_activity import forget_purchaser, forget_supplier
 from purveyor.streams.store import Store
 
@@ -47,8 +50,7 @@ class _Unfinished(BaseModel):
 async def forget(settings: Settings, redis: Redis, role: ErasedRole, identifier: str) -> dict[str, int]:
     """Gives the number of archived messages that named them, by topic. If it is cut short, it can be done again."""
     archive, inputs = Archive(settings), [topic for topic in NAMED_IN[role] if topic in topics.INPUTS]
-    await ensure_topics(settings)
-    await catch_up(settings, inputs)
+    await archive_now(settings, inputs)
     found = _naming(await asyncio.to_thread(read_archive, settings, inputs), role, identifier)
 
     async with Publisher(Cluster.of(settings), patience=_PATIENCE) as publisher:
@@ -71,20 +73,41 @@ async def forget(settings: Settings, redis: Redis, role: ErasedRole, identifier:
     if role in _STATE:
         await _STATE[role][2](redis, settings, identifier)
     for topic in NAMED_IN[role]:
-        await asyncio.to_thread(compact, archive, topic)
-    await finish_forgetting(settings, redis)
+        await asyncio.to_thread(tidy, settings, topic)
+    await redis.set(forgets_key(settings), note.name)
+    if not await finish_forgetting(settings, redis):
+        await _rewrite_redis_file(redis)
     return {name: len(table) for name, table in found.items() if len(table)}
 
 
-async def finish_forgetting(settings: Settings, redis: Redis) -> None:
-    store = Store(settings)
+def forgets_key(settings: Settings) -> str:
+    """Its value changes with each `forget`, which tells the trainer to look in the store."""
+    return redis_key(settings, "last-forget")
+
+
+async def _rewrite_redis_file(redis: Redis) -> None:
+    """The append-only file holds every past write, until it is rewritten. Another's Redis may not let us ask."""
+    with suppress(ResponseError, TimeoutError):
+        async with asyncio.timeout(_PATIENCE):
+            while (info := await redis.info("persistence")).get("aof_rewrite_in_progress"):  # begun too early
+                await asyncio.sleep(0.1)
+        if info.get("aof_enabled"):
+            await redis.bgrewriteaof()
+
+
+async def finish_forgetting(settings: Settings, redis: Redis) -> bool:
+    """Whether none is left unfinished."""
+    store, finished = Store(settings), True
     for name in await asyncio.to_thread(store.names, _UNFINISHED):
         unfinished = _Unfinished.model_validate_json(await asyncio.to_thread(store.read, f"{_UNFINISHED}/{name}"))
         job, remembered, clear = _STATE[unfinished.note.role]
         behind = [await _is_behind(settings, job, topic, unfinished.note.ends[topic.name]) for topic in remembered]
         if not any(behind):
             await clear(redis, settings, unfinished.identifier)
+            await _rewrite_redis_file(redis)
             await asyncio.to_thread(store.remove, f"{_UNFINISHED}/{name}")
+        finished = finished and not any(behind)
+    return finished
 
 
 async def _is_behind(settings: Settings, job: str, topic: Topic[Any], ends: dict[int, int]) -> bool:

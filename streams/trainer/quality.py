@@ -21,12 +21,13 @@ from purveyor.streams.registry.files import ModelFiles, Releases
 from purveyor.streams.trainer.run_log import Quality, QualityCheck
 
 _MOST_CASES = 20_000  # of each version, the latest
+_MOST_ROWS = 200_000  # of each topic
 _RECENT = timedelta(days=7)  # inputs that drift is measured on
 
 
 def measure(settings: Settings, name: str) -> QualityCheck:
     kind, shelf, now = KINDS[name], ModelFiles(settings), datetime.now(UTC)
-    tables = read_archive(settings, (*kind.learns_from, kind.answers_on), flag_history=True)
+    tables = read_archive(settings, (*kind.learns_from, kind.answers_on), flag_history=True, most_rows=_MOST_ROWS)
     releases, main = shelf.releases(name), kind.learns_from[0].name
     check = QualityCheck(at=now, serving=releases.serving)
     if main not in tables:

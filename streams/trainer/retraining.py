@@ -53,7 +53,7 @@ class Retraining:
 
     def run(self) -> tuple[TaskResult, ModelFile | None]:
         self.progress("Reading the archive", 0)
-        self.tables = read_archive(self.settings, self.kind.learns_from)
+        self.tables = read_archive(self.settings, self.kind.learns_from, most_rows=self.settings.trainer.most_rows)
         digest = self._digest()
         try:
             if self.forgetting and self.serving and self.serving[0].received_until and not self.task.by_hand:

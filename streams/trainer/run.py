@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -14,14 +15,13 @@ from purveyor.models.model_file import ModelFile, Recipe
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
 from purveyor.streams import metrics
-from purveyor.streams.archive.catch_up import catch_up
 from purveyor.streams.archive.files import Archive
-from purveyor.streams.kafka.cluster import ensure_topics
 from purveyor.streams.registry.releases import Registry
 from purveyor.streams.retry import retry_forever
+from purveyor.streams.runtime.continuity import archive_now
 from purveyor.streams.shutdown import cancel
+from purveyor.streams.state.lease import RENEW_EVERY, Lease
 from purveyor.streams.state.redis import connect_redis
-from purveyor.streams.trainer.lease import RENEW_EVERY, Lease
 from purveyor.streams.trainer.run_log import Claim, RunLog, TrainingRun, TrainingRuns
 from purveyor.streams.trainer.schedule import ScheduleState
 from purveyor.streams.trainer.subprocess import Failed, in_child
@@ -42,11 +42,17 @@ class TrainingRunner:
 
     def __init__(self, settings: Settings, redis: Redis, kind: ModelKind) -> None:
         self.kind, self._settings, self._redis = kind, settings, redis
-        self._registry, self._journal = Registry(settings, redis), RunLog(settings)
-        self._read = partial(ScheduleState.read, kind, Archive(settings), self._journal, self._registry.shelf)
+        self._registry, self._run_log = Registry(settings, redis), RunLog(settings)
+        self._read = partial(ScheduleState.read, kind, Archive(settings), self._run_log, self._registry.shelf)
 
-    async def standing(self) -> ScheduleState:
-        return await asyncio.to_thread(self._read)
+    async def state(self, listed: ScheduleState | None = None) -> ScheduleState:
+        """With `listed`, the store's folders are taken to be as they were then."""
+        if listed is None:
+            return await asyncio.to_thread(self._read)
+        runs = await asyncio.to_thread(self._run_log.runs, self.kind.name)
+        return replace(
+            listed, runs=runs, releases=await asyncio.to_thread(self._registry.shelf.releases, self.kind.name)
+        )
 
     async def run(
         self,
@@ -60,7 +66,7 @@ class TrainingRunner:
         lease = Lease(self._redis, self._settings, self.kind.name)
         if not await lease.is_free():
             return None
-        if (await self.standing()).runs.running:  # if Redis was just emptied, its holder will take the lease again
+        if (await self.state()).runs.running:  # if Redis was just emptied, its holder will take the lease again
             await asyncio.sleep(3 * RENEW_EVERY)
         if not await lease.hold():
             return None
@@ -85,22 +91,22 @@ class TrainingRunner:
         recipe: Recipe,
         progress: Progress,
     ) -> TrainingRun | None:
-        standing = await self.standing()
-        if (why := trigger(standing)) is None:
+        state = await self.state()
+        if (why := trigger(state)) is None:
             return None
-        runs = standing.runs
+        runs = state.runs
         if runs.running:
             self._note(
                 runs, runs.running, TaskResult(outcome="failed", reason="its trainer stopped before it was done")
             )
         runs.running = claim = Claim(token=lease.token, started_at=datetime.now(UTC), trigger=why)
-        await asyncio.to_thread(self._journal.write_runs, self.kind.name, runs)
+        await asyncio.to_thread(self._run_log.write_runs, self.kind.name, runs)
         log.info("training", kind=self.kind.name, because=why)
         task = Retrain(
             kind=self.kind.name,
-            serving=standing.releases.serving,
+            serving=state.releases.serving,
             digest=runs.digest,
-            forgotten=standing.forgotten,
+            forgotten=state.forgotten,
             suspect=runs.suspect,
             recipe=recipe,
             by_hand=by_hand,
@@ -110,19 +116,19 @@ class TrainingRunner:
                 niceness = 0 if by_hand else self._settings.trainer.niceness
                 line, content = await in_child(self._settings, task, progress, niceness)
             assert line.result
-            release = partial(self._release, lease, standing, line.result, content)
+            release = partial(self._release, lease, state, line.result, content)
             result = await retry_forever("releasing a model", release, patience=_PATIENCE)
         except Superseded:
             raise
         except Exception as error:
             result = TaskResult(outcome="failed", reason=str(error) if isinstance(error, Failed) else repr(error))
         return await retry_forever(
-            "recording a run", partial(self._record, lease, standing, claim, result), patience=_PATIENCE
+            "recording a run", partial(self._record, lease, state, claim, result), patience=_PATIENCE
         )
 
     async def _fence(self, lease: Lease) -> TrainingRuns:
         """A trainer that was frozen may find the lease free again. The claim in the store is then no longer its own."""
-        runs = await asyncio.to_thread(self._journal.runs, self.kind.name)
+        runs = await asyncio.to_thread(self._run_log.runs, self.kind.name)
         if runs.running is None or runs.running.token != lease.token or not await lease.hold():
             raise Superseded
         return runs
@@ -154,7 +160,7 @@ class TrainingRunner:
             runs.seen, runs.digest = before.seen, result.digest
         if result.suspect is not None:
             runs.suspect = result.suspect
-        await asyncio.to_thread(self._journal.write_runs, self.kind.name, runs)
+        await asyncio.to_thread(self._run_log.write_runs, self.kind.name, runs)
         return run
 
     def _note(self, runs: TrainingRuns, claim: Claim, result: TaskResult) -> TrainingRun:
@@ -177,17 +183,16 @@ class TrainingRunner:
 async def run_by_hand(settings: Settings, name: str, recipe: Recipe, progress: Progress) -> TrainingRun:
     """On all that has been published, whether or not a trainer is running, and whether or not anything is new."""
 
-    def trigger(standing: ScheduleState) -> str:
-        if standing.releases.held:
-            raise UserError(f"A rollback holds {name} at {standing.releases.serving}. See `purveyor models resume`.")
+    def trigger(state: ScheduleState) -> str:
+        if state.releases.held:
+            raise UserError(f"A rollback holds {name} at {state.releases.serving}. See `purveyor models resume`.")
         return "it was asked for"
 
     async with connect_redis(settings) as redis:
-        coach = TrainingRunner(settings, redis, KINDS[name])
+        runner = TrainingRunner(settings, redis, KINDS[name])
         progress("Archiving the latest messages", 0)
-        await ensure_topics(settings)
-        await catch_up(settings, coach.kind.learns_from)
-        while not (run := await coach.run(trigger, by_hand=True, recipe=recipe, progress=progress)):
+        await archive_now(settings, runner.kind.learns_from)
+        while not (run := await runner.run(trigger, by_hand=True, recipe=recipe, progress=progress)):
             progress("Waiting for a trainer's own run to end", 0)
             await asyncio.sleep(RENEW_EVERY)
         return run

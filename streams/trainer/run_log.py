@@ -5,7 +5,7 @@ trainer/KIND/checks.json   the Checks
 """
 
 from datetime import datetime
-from typing import Literal, TypeVar
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -81,9 +81,6 @@ class QualityChecks(BaseModel):
     next_at: datetime | None = None
 
 
-D = TypeVar("D", TrainingRuns, QualityChecks)
-
-
 class RunLog:
     """Calls block, and raise OSError."""
 
@@ -91,23 +88,17 @@ class RunLog:
         self._store = Store(settings)
 
     def runs(self, kind: str) -> TrainingRuns:
-        return self._read(TrainingRuns, f"trainer/{kind}/runs.json")
+        return self._store.document(TrainingRuns, f"trainer/{kind}/runs.json")
 
     def checks(self, kind: str) -> QualityChecks:
-        return self._read(QualityChecks, f"trainer/{kind}/checks.json")
+        return self._store.document(QualityChecks, f"trainer/{kind}/checks.json")
 
     def write_runs(self, kind: str, runs: TrainingRuns) -> None:
         runs = runs.model_copy(update={"history": runs.history[-_KEPT_RUNS:]})
-        self._store.write(f"trainer/{kind}/runs.json", runs.model_dump_json().encode())
+        self._store.write_document(f"trainer/{kind}/runs.json", runs)
 
     def write_checks(self, kind: str, checks: QualityChecks) -> None:
         if len(history := checks.history) > _KEPT_CHECKS:
             half = _KEPT_CHECKS // 2
             checks = checks.model_copy(update={"history": history[:half:2] + history[half:]})
-        self._store.write(f"trainer/{kind}/checks.json", checks.model_dump_json().encode())
-
-    def _read(self, document: type[D], path: str) -> D:
-        try:
-            return document.model_validate_json(self._store.read(path))
-        except FileNotFoundError:
-            return document()
+        self._store.write_document(f"trainer/{kind}/checks.json", checks)

@@ -1,4 +1,4 @@
-"""When a model is due for a run. It follows from the journal and the archive alone, so a missed run is made up."""
+"""When a model is due for a run. It follows from the run log and the archive alone, so a missed run is made up."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -39,15 +39,15 @@ class ScheduleState:
     forgotten: int
 
     @classmethod
-    def read(cls, kind: ModelKind, archive: Archive, journal: RunLog, shelf: ModelFiles) -> Self:
+    def read(cls, kind: ModelKind, archive: Archive, run_log: RunLog, shelf: ModelFiles) -> Self:
         forgotten = len(note_paths(archive.store, kind.learns_from[0]))
-        return cls(journal.runs(kind.name), shelf.releases(kind.name), look_at(archive, kind.learns_from), forgotten)
+        return cls(run_log.runs(kind.name), shelf.releases(kind.name), look_at(archive, kind.learns_from), forgotten)
 
 
-def due(standing: ScheduleState, settings: TrainerSettings, now: datetime, quiet: bool, waited: float) -> str | None:
+def due(state: ScheduleState, settings: TrainerSettings, now: datetime, quiet: bool, waited: float) -> str | None:
     """Why a run should start, if one should. `quiet`: nothing is arriving. `waited`: seconds since it last was."""
-    runs, seen, serving = standing.runs, standing.seen, standing.releases.serving
-    if standing.releases.held:
+    runs, seen, serving = state.runs, state.seen, state.releases.serving
+    if state.releases.held:
         return None
     if runs.running:
         return "the last run was cut short"
@@ -56,7 +56,7 @@ def due(standing: ScheduleState, settings: TrainerSettings, now: datetime, quiet
     if runs.failures:
         pause = timedelta(seconds=max(1, settings.settle_seconds) * 2 ** min(runs.failures, 12))
         return "the last run failed" if since >= min(pause, _LONGEST_PAUSE) else None
-    if serving and standing.forgotten and runs.forgotten != (standing.forgotten, serving):
+    if serving and state.forgotten and runs.forgotten != (state.forgotten, serving):
         return "someone was forgotten"
 
     if seen == runs.seen or not seen.rows or not (quiet or waited > _RESTLESS * settings.settle_seconds):

@@ -104,6 +104,6 @@ def test_a_worker_that_cannot_reach_its_model_waits_for_it(site, tmp_path):
         firing = Messages(0, models["backorder"].values(), 100, 100).transaction(committed=True)
         send(site.settings, SNAPSHOTS, [message.value for message in firing])
         worker = site.start_worker()
-        site.until(lambda: "loading the backorder model" in worker.log.read_text(), "the worker to try the store")
+        site.until(lambda: "the store" in worker.log.read_text(), "the worker to try the store")
     site.catch_up(BACKORDER)
     assert {alert["model_version"] for alert in Subscriber(site.settings, ALERTS).until(len(firing))} == {"later"}

@@ -18,7 +18,9 @@ async def offsets(settings, start, stop):
     return sorted([offset async for table in tables for offset in table["offset"]])
 
 
-async def test_it_joins_the_archive_to_kafka_with_every_repeat_and_nothing_past_the_stop(settings, kafka_admin):
+async def test_it_joins_the_archive_to_kafka_with_every_repeat_and_nothing_past_the_stop(
+    settings, kafka_admin, monkeypatch
+):
     await ensure_topics(settings)
     same = {"sku": "a", "national_inv": 1, "as_of": "2026-01-01"}
     send(settings, topics.SNAPSHOTS, [same] * 6, partition=0)
@@ -37,6 +39,10 @@ async def test_it_joins_the_archive_to_kafka_with_every_repeat_and_nothing_past_
     send(settings, topics.SNAPSHOTS, [same] * 4, partition=0)
     assert await offsets(settings, 2, 9) == list(range(2, 9))
     assert await offsets(settings, 0, 3) == [0, 1, 2]
+
+    with monkeypatch.context() as patch:
+        patch.delattr(Archive, "files")  # a short gap that Kafka still has needs no file
+        assert await offsets(settings, 7, 9) == [7, 8]
 
     archive.store.write(archive.files(topics.SNAPSHOTS)[0].path, b"damaged")
     assert await offsets(settings, 0, 10) == [6, 7, 8, 9]
