@@ -46,16 +46,21 @@ class _Alert(_Answer):
     location: str | None
     status: str
     as_of: datetime
+    severity: str | None = None
+    change: str | None = None
 
     def row(self) -> tuple[object, ...]:
-        return self.sku, self.location, self.status, self.as_of
+        return self.sku, self.location, self.status, self.as_of, self.severity, self.change
 
 
 _TEXT, _IDS = pl.String(), pl.List(pl.String)
 _SHAPES: dict[str, tuple[Any, dict[str, pl.DataType]]] = {
     topics.RANKINGS.name: (_Ranking, {"event_id": _TEXT, "suppliers": _IDS}),
     topics.RECOMMENDATIONS.name: (_Recommendation, {"buyer_id": _TEXT, "new_items": _IDS, "next_order": _IDS}),
-    topics.ALERTS.name: (_Alert, {"sku": _TEXT, "location": _TEXT, "status": _TEXT, "as_of": TIME}),
+    topics.ALERTS.name: (
+        _Alert,
+        {"sku": _TEXT, "location": _TEXT, "status": _TEXT, "as_of": TIME, "severity": _TEXT, "change": _TEXT},
+    ),
 }
 ANSWERS = (topics.RANKINGS, topics.RECOMMENDATIONS, topics.ALERTS)
 

@@ -24,18 +24,24 @@ _STOCK = (topics.SNAPSHOTS, topics.OUTCOMES)
 
 
 def read_archive(
-    settings: Settings, wanted: Iterable[Topic[Any]], *, flag_history: bool = False, most_rows: int | None = None
+    settings: Settings,
+    wanted: Iterable[Topic[Any]],
+    *,
+    flag_history: bool = False,
+    most_rows: int | None = None,
+    where: pl.Expr | None = None,
 ) -> Tables:
     """A table for each topic that has rows, in the order of publishing, with RECEIVED_AT. Blocks, and raises OSError.
 
     A compacted topic gives its current entries, and the lines of an order are joined. Different messages about one
     event stay apart, since each tells when its suppliers became known. `flag_history` adds the column `history`.
 
-    With `most_rows`, a topic that is not compacted gives about so many at most: see sampling.py.
+    With `most_rows`, a topic that is not compacted gives about so many at most: see sampling.py. `where`
+    keeps only the records that meet it, a file at a time; put it on the topic's key, as in `pl.col("sku") == "A"`.
     """
     archive, wanted = Archive(settings), list(wanted)
     sample = Sample(archive, wanted, most_rows)
-    found = {topic.name: _table(archive, topic, sample.files(topic), flag_history) for topic in wanted}
+    found = {topic.name: _table(archive, topic, sample.files(topic, where), flag_history) for topic in wanted}
     return {name: table for name, table in found.items() if table is not None and len(table)}
 
 

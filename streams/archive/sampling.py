@@ -28,14 +28,19 @@ class Sample:
                 if topic in _BY_SKU:
                     self._share = min(self._share, most_rows / max(rows, 1))
 
-    def files(self, topic: Topic[Any]) -> list[tuple[File, bytes]]:
-        contents = self._archive.contents(topic, self._after_ms.get(topic.name, -1))
-        if self._share == 1 or topic not in _BY_SKU:
+    def files(self, topic: Topic[Any], where: pl.Expr | None) -> list[tuple[File, bytes]]:
+        """Each holds only the rows that are chosen."""
+        contents, conditions = self._archive.contents(topic, self._after_ms.get(topic.name, -1)), []
+        if self._share < 1 and topic in _BY_SKU:
+            conditions.append(pl.col("sku").hash() / 2.0**64 < self._share)
+        if where is not None:
+            conditions.append(where)
+        if not conditions:
             return list(contents)
-        chosen, found = pl.col("sku").hash() / 2.0**64 < self._share, []
+        found = []
         for file, content in contents:
             part = BytesIO()
-            parse(file, content).filter(chosen).write_parquet(part, metadata={"purveyor_format": str(FORMAT)})
+            parse(file, content).filter(conditions).write_parquet(part, metadata={"purveyor_format": str(FORMAT)})
             found.append((file, part.getvalue()))
         return found
 

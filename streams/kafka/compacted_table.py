@@ -12,10 +12,10 @@ import polars as pl
 from pydantic import ValidationError
 
 from purveyor.schemas.decoding import DIRECTORIES, carried_over
-from purveyor.schemas.inputs import Message, Supplier
+from purveyor.schemas.inputs import Message
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import RECEIVED_AT
-from purveyor.schemas.topics import FORGOTTEN_HEADER, SUPPLIERS, Topic
+from purveyor.schemas.topics import Topic
 from purveyor.streams.kafka.batch import Batch, Received
 from purveyor.streams.kafka.cluster import Cluster
 from purveyor.streams.kafka.consumer import Record
@@ -108,20 +108,15 @@ class CompactedTable(Generic[M]):
             given = {name: value for name, value in row.items() if value is not None}
             with suppress(ValidationError):
                 message = None if row["deleted"] else topic.message.model_validate(given)
-                key = {name: row[name] for name in topic.key}
+                key = {name: row[name] for name in topic.key if message or name in given}
                 found.append((stamp, Received(0, record, message, key, row["dated"], row["history"])))
         return found
 
     def _put(self, key: str, stamp: Stamp, received: Received[M]) -> None:
-        entry, self._stamps[key] = received.message or self._in_place_of(key, received.record), stamp
+        entry, self._stamps[key] = received.message, stamp
         if key not in self.entries or entry != self.entries[key]:
             self.entries[key] = entry
             for changed in self._changed:
                 changed[key] = None
         for watcher in self.watchers:
             watcher(received)
-
-    def _in_place_of(self, key: str, tombstone: Record) -> Any:
-        """The serving model still knows a supplier that was forgotten, and must not list it."""
-        forgotten = self._topic is SUPPLIERS and FORGOTTEN_HEADER in dict(tombstone.headers)
-        return Supplier(supplier_id=key, blocked=True) if forgotten else None

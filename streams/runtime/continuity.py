@@ -36,6 +36,7 @@ from purveyor.streams.store import Store
 
 CHECK_EVERY = 10  # seconds
 _STORE_SLACK = timedelta(minutes=1)  # by which its record may be behind that of Redis
+_ALERT_STATE = "alerts", "stock", "demand"  # keys that, if ahead of Kafka, would hold back alerts that nobody has had
 _KEPT_GAPS = 200
 _AT_ONCE = 5000  # alerts
 
@@ -139,7 +140,7 @@ class Continuity:
                 await asyncio.to_thread(self._store.remove, f"archive/group/{name}")
         if ALERTS.name in lost:
             await self._refill_alerts()
-            await unlink_all(self._redis, self._settings, "alerts")  # it would hold back alerts that nobody has had
+            await unlink_all(self._redis, self._settings, *_ALERT_STATE)
         await unlink_all(self._redis, self._settings, "ledger")
         before, now = await asyncio.to_thread(self._store.document, Generation, GENERATION), datetime.now(UTC)
         generation = Generation(name=token_hex(4), at=now, since=before.since | dict.fromkeys(lost, now))

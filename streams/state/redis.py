@@ -89,7 +89,8 @@ def redis_key(settings: Settings, *parts: str) -> str:
     return f"{settings.prefix}v{STATE_FORMAT}:{':'.join(parts)}"
 
 
-async def unlink_all(redis: Redis, settings: Settings, name: str) -> None:
-    """Remove the keys under a name, all at one moment."""
-    if keys := [key async for key in redis.scan_iter(redis_key(settings, name, "*"), count=10_000)]:
+async def unlink_all(redis: Redis, settings: Settings, *names: str) -> None:
+    """Remove the keys whose names begin with these, all at one moment."""
+    patterns = [redis_key(settings, name) + "*" for name in names]
+    if keys := [key for pattern in patterns async for key in redis.scan_iter(pattern, count=10_000)]:
         await redis.unlink(*keys)
