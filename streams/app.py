@@ -118,6 +118,8 @@ class Worker:
                 await asyncio.gather(*(feed.stop() for feed in feeds.values()))
                 await cancel(working, stopping)
             if not working.cancelled():
+                if isinstance(working.exception(), Evicting):  # so that whatever Redis has dropped is rebuilt
+                    await unlink_all(self.context.redis, self.settings, "ledger")
                 working.result()
 
     async def _work(self) -> None:
@@ -132,11 +134,7 @@ class Worker:
         """Gives the name of the generation."""
         redis = self.context.redis
         await retry_forever("connecting to Kafka", partial(ensure_topics, self.settings))
-        try:
-            await retry_forever("connecting to Redis", partial(check_redis, redis, self.settings))
-        except Evicting:
-            await unlink_all(redis, self.settings, "ledger")  # so that whatever it has dropped is rebuilt
-            raise
+        await retry_forever("connecting to Redis", partial(check_redis, redis, self.settings))
         return await self._continuity.check()
 
     def _excuses(self) -> list[str]:

@@ -17,6 +17,8 @@ from purveyor.streams.retry import Refused
 
 D = TypeVar("D", bound=BaseModel)
 
+_WITH_BUCKETS = ("s3:", "s3a:", "gs:", "gcs:", "az:", "abfs:")
+
 
 @contextmanager
 def _as_os_errors() -> Iterator[None]:
@@ -41,20 +43,25 @@ class Store:
                 f"The store's URL, which begins {url.partition(':')[0]}:, cannot be used: {error}"
             ) from None
         self.is_local = isinstance(self.files, LocalFileSystem)
+        self._is_checked = not url.startswith(_WITH_BUCKETS)
 
     def check(self) -> None:
         """Refuse a bucket that is missing or forbidden. Otherwise it would look like a store that is empty."""
-        if self.is_local or not (bucket := self._root.lstrip("/").partition("/")[0]):
+        if self._is_checked:
             return
-        top = self._root[: self._root.index(bucket)] + bucket
+        bucket = self._root.partition("/")[0]
         try:
             with _as_os_errors():
-                if not self.files.exists(self._root):
-                    self.files.ls(top)
-        except FileNotFoundError:
-            raise Refused(f"The store's bucket {bucket} does not exist. Create it, or correct the setting.") from None
+                self.files.ls(self._root)
         except PermissionError:
-            raise Refused(f"Access to the store's bucket {bucket} was refused. Check the credentials.") from None
+            raise Refused(f"The bucket {bucket} refused access to the store. Check the credentials.") from None
+        except FileNotFoundError:
+            try:
+                with suppress(PermissionError), _as_os_errors():  # a login may have rights to its own folder alone
+                    self.files.ls(bucket)
+            except FileNotFoundError:
+                raise Refused(f"The bucket {bucket} does not exist. Create it, or correct the setting store.") from None
+        self._is_checked = True
 
     def locate(self, path: str) -> str:
         """The path as `files` knows it."""

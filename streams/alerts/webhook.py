@@ -36,6 +36,7 @@ from purveyor.streams.store import Store
 JOB = "webhook"
 _TIMEOUT = 15  # seconds for one request
 _LOOK_EVERY = 2  # seconds between looks for a reminder or a digest that is due
+_LOOK_EVERY_REMOTE = 30  # for reminders, since an object store charges for each listing
 _BACKOFF = wait_exponential(multiplier=0.5, max=60)
 _LONGEST_RETRY_AFTER = 240  # seconds; a consumer that does not poll for 300 leaves its group
 
@@ -108,7 +109,7 @@ class Webhook:
     async def _remind(self) -> None:
         """Send the alerts that are still open, and no worse, when their snooze ends."""
         while True:
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_LOOK_EVERY if Store(self._settings).is_local else _LOOK_EVERY_REMOTE)
             await self.feed.commit()  # in case the last one failed
             with suppress(*TRANSIENT):
                 async with self._turn:

@@ -1,19 +1,26 @@
 """Other people's Redis servers: replicas, Sentinel, narrow logins and clusters."""
 
 import asyncio
+import os
+from contextlib import suppress
 
 import pytest
 import redis as blocking
+from structlog.testing import capture_logs
 
 from purveyor.ops.servers.downloads import redis_program
 from purveyor.ops.servers.process import Child
 from purveyor.ops.servers.redis import Redis
 from purveyor.ops.servers.server import HOST, accepts, free_port
+from purveyor.ops.servers.service import Supervised
 from purveyor.schemas.settings import Settings
+from purveyor.streams import app
 from purveyor.streams.retry import CommandFailed, Refused, retry_forever
 from purveyor.streams.state.offsets import StateLost, StateOffsets
-from purveyor.streams.state.redis import check_redis, connect_redis
+from purveyor.streams.state.redis import check_redis, connect_redis, redis_key
+from purveyor.streams.trainer.erase import forget
 from tests.running import wait_for
+from tests.watching import eventually
 
 PLACE = "orders", 0
 
@@ -125,3 +132,45 @@ async def test_a_restore_does_not_count_if_redis_was_set_back_during_it(settings
         async with offsets.restoring({PLACE: 9}):
             await write(None)
         await offsets.check({PLACE: 9})
+
+
+async def test_eviction_that_is_turned_on_later_ends_the_worker_and_its_state_is_rebuilt(
+    settings, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(app, "CHECK_EVERY", 0.2)
+    with Redis(tmp_path) as server:
+        settings, admin = Settings(redis=server.url), blocking.Redis.from_url(server.url)
+        working = asyncio.create_task(app.Worker(settings, "test").run(asyncio.Event()))
+        await eventually(lambda: admin.keys("*ledger*"))
+        admin.config_set("maxmemory-policy", "allkeys-lru")
+        with pytest.raises(Refused, match="allkeys-lru"):
+            await asyncio.wait_for(working, 60)
+        assert not admin.keys("*ledger*")
+
+
+async def test_a_forgotten_id_leaves_the_append_only_file(settings, tmp_path):
+    with Redis(tmp_path / "redis") as server:
+        async with connect_redis(settings := Settings(redis=server.url)) as client:
+            await client.hset(redis_key(settings, "buyers"), "the-leaver", b"")
+
+            def is_on_disk():
+                with suppress(FileNotFoundError):
+                    return any(b"the-leaver" in file.read_bytes() for file in server.folder.glob("append*/*"))
+                return True
+
+            await eventually(is_on_disk)
+            await forget(settings, client, "buyer", "the-leaver")
+            await eventually(lambda: not is_on_disk())
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it needs a device that is always full")
+def test_a_server_that_cannot_be_restarted_on_a_full_disk_is_tried_again(tmp_path):
+    with Redis(tmp_path) as server:
+        supervised, first = Supervised(server), server.child
+        (tmp_path / "redis.conf.new").symlink_to("/dev/full")
+        server.kill()
+        with capture_logs() as logged:
+            wait_for(lambda: supervised.check() or "No space left" in str(logged))
+        (tmp_path / "redis.conf.new").unlink()
+        wait_for(lambda: supervised.check() or server.child is not first)
+        server.wait_ready()

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from purveyor.schemas import topics
-from purveyor.streams.dead_letters.read import RecentLetters, all_letters
+from purveyor.streams.dead_letters import read
+from purveyor.streams.dead_letters.read import RecentLetters, Selection, all_letters, dismiss, search
 from purveyor.streams.dead_letters.replay import replay
 from purveyor.streams.dead_letters.write import NOT_COPIED, write_dead_letters
 from purveyor.streams.kafka.batch import Batch
@@ -27,8 +28,8 @@ async def records_of(settings, topic):
         return [record async for _, records in reader.catch_up() for record in records]
 
 
-async def buried(settings, topic, value, **record):
-    """Send a message, bury it twice as a worker that crashed would, and give its letter."""
+async def lettered(settings, topic, value, **record):
+    """Send a message, write its letter twice as a worker that crashed would, and give its letter."""
     send(settings, topic, [value], partition=0, **record)
     batch = Batch(topic, (await records_of(settings, topic))[-1:], [0])
     async with Publisher(Cluster.of(settings)) as publisher:
@@ -43,8 +44,8 @@ def content(record):
 
 async def test_a_letter_goes_back_as_it_came_and_only_once(settings):
     headers, sent = [("trace", b"\x00\xfe"), ("trace", None)], 1_790_000_000_123
-    letter = await buried(settings, topics.ORDERS, b"\xff{", key=b"\x80k", headers=headers, timestamp=sent)
-    await buried(settings, topics.EVENTS, b"[]")
+    letter = await lettered(settings, topics.ORDERS, b"\xff{", key=b"\x80k", headers=headers, timestamp=sent)
+    await lettered(settings, topics.EVENTS, b"[]")
 
     assert (await replay(settings, topic=letter.topic)).replayed == 1
     first, second = map(content, await records_of(settings, topics.ORDERS))
@@ -61,9 +62,9 @@ async def test_a_letter_goes_back_as_it_came_and_only_once(settings):
 
 
 async def test_a_replay_does_no_harm(settings):
-    old = await buried(settings, topics.SUPPLIERS, b'{"supplier_id": "a", "blocked": 7}', key=b"a")
+    old = await lettered(settings, topics.SUPPLIERS, b'{"supplier_id": "a", "blocked": 7}', key=b"a")
     send(settings, topics.SUPPLIERS, [{"supplier_id": "a", "blocked": True}], partition=0)
-    large = await buried(settings, topics.ITEMS, b"large", key=b"k")
+    large = await lettered(settings, topics.ITEMS, b"large", key=b"k")
     uncopied = large.model_copy(update={"id": "uncopied", "key": None, "value": None, "reason": NOT_COPIED})
     foreign = large.model_copy(update={"id": "foreign", "topic": settings.topic(topics.RELEASES.name)})
     send(settings, topics.DEAD_LETTERS, [uncopied.model_dump(), foreign.model_dump(), b"no letter", None])
@@ -76,7 +77,7 @@ async def test_a_replay_does_no_harm(settings):
 
 
 async def test_the_commands(settings):
-    letter = await buried(settings, topics.ORDERS, b"{")
+    letter = await lettered(settings, topics.ORDERS, b"{")
     assert json.loads(purveyor("dead-letters", "list").stdout)["id"] == letter.id
     assert "--all" in purveyor("dead-letters", "replay", check=False).stderr
     assert purveyor("dead-letters", "replay", letter.id).stderr == "Replayed 1.\n"
@@ -85,8 +86,24 @@ async def test_the_commands(settings):
 
 async def test_a_letter_of_someone_who_was_forgotten_is_not_replayed(settings):
     orders = ({"buyer_id": buyer, "lines": [{"item_id": "milk"}]} for buyer in ("leaver", "stayer"))
-    leaver, _ = [await buried(settings, topics.ORDERS, order) for order in orders]
+    leaver, _ = [await lettered(settings, topics.ORDERS, order) for order in orders]
     async with connect_redis(settings) as redis:
         await forget(settings, redis, "buyer", "leaver")
     outcome = await replay(settings)
     assert outcome.replayed == 1 and list(outcome.skipped) == [leaver.id]
+
+
+async def test_all_letters_are_counted_searched_whole_and_dismissed(settings, monkeypatch):
+    monkeypatch.setattr(read, "RECENT", 2)
+    values = [b"x" * 5000 + b"Needle", b"one", b"two", b"three"]
+    letters = [await lettered(settings, topics.ORDERS, value, key=b"key-%d" % len(value)) for value in values]
+    await (recent := RecentLetters(settings)).refresh()
+    assert recent.waiting.total() == 4
+
+    total, (found,) = await search(settings, Selection(text="needle"), 5)
+    assert (total, found["key"], found["text"]) == (1, "key-5006", values[0].decode())
+    assert (await replay(settings, text="needle")).replayed == 1
+    assert await dismiss(settings, Selection(text="key-3")) == 2
+    await recent.refresh()
+    assert recent.waiting.total() == 1 == (await replay(settings)).replayed
+    assert (await replay(settings, [letters[1].id])).replayed == 1

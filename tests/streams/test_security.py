@@ -1,13 +1,16 @@
 """A worker against a real Kafka with TLS and SASL, and a real Redis with TLS and a password."""
 
+import base64
 import json
 import os
 import subprocess
+import time
 
 import pytest
 import trustme
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition, admin
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
+from redis import Redis as Client
 
 from purveyor.ops.servers.kafka import Kafka
 from purveyor.ops.servers.process import Child
@@ -34,6 +37,9 @@ def pems(tmp_path_factory):
         (folder / f"{name}.key").write_bytes(pkcs8)
         (folder / f"{name}.crt").write_bytes(issued.cert_chain_pems[0].bytes())
         (folder / f"{name}.pem").write_bytes(pkcs8 + issued.cert_chain_pems[0].bytes())
+    parts = {"alg": "none"}, {"sub": "purveyor", "exp": time.time() + 86_400}
+    token = b".".join(base64.urlsafe_b64encode(json.dumps(part).encode()).rstrip(b"=") for part in parts)
+    (folder / "token").write_bytes(token + b".\n")
     return folder
 
 
@@ -46,9 +52,16 @@ def kafka(pems, tmp_path_factory):
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": pems / "ca.pem",
         "listener.name.mutual.ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": ",".join(MECHANISMS),
+        "sasl.enabled.mechanisms": ",".join((*MECHANISMS, "OAUTHBEARER")),
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:purveyor",
+        "ssl.principal.mapping.rules": "RULE:^.*$/purveyor/",
+        # With no validator set, a broker takes unsigned tokens.
+        "listener.name.login.oauthbearer.sasl.jaas.config": (
+            f'{modules}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";'
+        ),
         "listener.name.login.plain.sasl.jaas.config": (
-            f'{modules}.plain.PlainLoginModule required user_purveyor="{PASSWORD}";'
+            f'{modules}.plain.PlainLoginModule required user_purveyor="{PASSWORD}" user_narrow="{PASSWORD}";'
         ),
         "listener.name.login.scram-sha-256.sasl.jaas.config": f"{modules}.scram.ScramLoginModule required;",
         "listener.name.login.scram-sha-512.sasl.jaas.config": f"{modules}.scram.ScramLoginModule required;",
@@ -106,6 +119,7 @@ def assert_no_secret(text, redis):
             {"listener": "LOGIN", "mechanism": name, "username": "purveyor", "password": PASSWORD}
             for name in MECHANISMS
         ),
+        {"listener": "LOGIN", "token_file": "token"},
     ],
     ids=lambda access: access.get("mechanism", access["listener"]),
 )
@@ -139,13 +153,23 @@ def test_a_worker_answers(access, environment, kafka, redis, tmp_path):
             {"listener": "LOGIN", "mechanism": "SCRAM-SHA-512", "username": "purveyor", "password": WRONG},
             ("Kafka", "login"),
         ),
+        ({"listener": "LOGIN", "username": "narrow", "password": PASSWORD}, ("Kafka refused access", "orders")),
         ({"listener": "TLS", "ca_file": "stranger.pem"}, ("Kafka", "certificate")),
         ({"listener": "TLS", "host": "localhost"}, ("Kafka", "certificate")),
         ({"listener": "TLS", "ca_file": "client.key"}, ("kafka_security",)),
         ({"listener": "TLS", "redis_password": WRONG}, ("Redis", "password")),
         ({"listener": "TLS", "redis_ca": "stranger.pem"}, ("Redis", "certificate")),
     ],
-    ids=["plain", "scram", "untrusted", "other-name", "not-a-certificate", "redis-password", "redis-untrusted"],
+    ids=[
+        "plain",
+        "scram",
+        "no-rights",
+        "untrusted",
+        "other-name",
+        "not-a-certificate",
+        "redis-password",
+        "redis-untrusted",
+    ],
 )
 def test_a_refusal_ends_the_worker_with_its_cause(access, told, environment, redis):
     result = subprocess.run(
@@ -155,3 +179,40 @@ def test_a_refusal_ends_the_worker_with_its_cause(access, told, environment, red
     assert "Traceback" not in result.stderr
     assert all(word in result.stderr.splitlines()[-1] for word in told), result.stderr
     assert_no_secret(result.stdout + result.stderr, redis)
+
+
+def allow(kafka, resource, name, *operations):
+    rules = [
+        admin.AclBinding(resource, name, "PREFIXED", "User:narrow", "*", operation, "ALLOW") for operation in operations
+    ]
+    client = admin.AdminClient({"bootstrap.servers": kafka.address})
+    for created in client.create_acls(rules).values():
+        created.result()
+
+
+def test_the_rights_in_the_manual_are_enough(environment, kafka, redis, tmp_path):
+    variables = environment("LOGIN", username="narrow", password=PASSWORD)
+    prefix = variables["PURVEYOR_PREFIX"]
+    rights = "on", f">{PASSWORD}", f"~{prefix}*", "+@all", "-@dangerous"
+    Client.from_url(redis.url).execute_command("ACL", "SETUSER", "narrow", *rights)
+    variables["PURVEYOR_REDIS"] = f"redis://narrow:{PASSWORD}@{HOST}:{redis.port}/0"
+
+    def run(*arguments):
+        done = subprocess.run([*PURVEYOR, *arguments], env=variables, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    client = admin.AdminClient({"bootstrap.servers": kafka.address})
+    client.create_topics([admin.NewTopic(topic := prefix + "inventory-snapshots", 1)])[topic].result()
+    allow(kafka, "TOPIC", topic, "WRITE")
+    (file := tmp_path / "stock.jsonl").write_text(json.dumps(SHORT))
+    run("publish", "inventory-snapshots", str(file))
+
+    allow(kafka, "TOPIC", prefix, "READ", "WRITE", "CREATE")
+    allow(kafka, "GROUP", prefix, "READ")
+    worker = Child("The worker", [*PURVEYOR, "worker"], log=tmp_path / "log", environment=variables)
+    try:
+        worker.wait_until(lambda: Client.from_url(redis.url).keys(f"{prefix}*alerts:open"), 90)
+        run("forget", "buyer", "nobody")
+    finally:
+        worker.kill()
