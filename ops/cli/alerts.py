@@ -131,11 +131,11 @@ def _suppliers(settings: "Settings") -> "Suppliers":
     from purveyor.ops.cli.reaching import run
     from purveyor.ops.cli.terminal import err
     from purveyor.schemas.topics import SUPPLIERS
-    from purveyor.streams.kafka.compacted_table import CompactedTable
+    from purveyor.streams.archive.current import durable_table
     from purveyor.streams.shutdown import cancel
 
     async def read() -> "Suppliers":
-        table = CompactedTable(settings, SUPPLIERS)
+        table = durable_table(settings, SUPPLIERS)
         following = asyncio.create_task(table.follow())
         try:
             await asyncio.wait_for(table.ready.wait(), _PATIENCE)

@@ -19,8 +19,8 @@ from purveyor.ops.status.survey import Survey
 from purveyor.schemas import limits, topics
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.fields import Id
+from purveyor.streams.archive.current import durable_table
 from purveyor.streams.dead_letters.replay import replay
-from purveyor.streams.kafka.compacted_table import CompactedTable
 from purveyor.streams.retry import TRANSIENT
 
 _SAMPLE_EVERY = 2  # seconds
@@ -59,8 +59,8 @@ async def explain_errors(request: web.Request, handler: Handler) -> web.StreamRe
 class Api:
     def __init__(self, survey: Survey) -> None:
         self._survey, self._settings = survey, survey.settings
-        self._suppliers = CompactedTable(self._settings, topics.SUPPLIERS)
-        self._items = CompactedTable(self._settings, topics.ITEMS)
+        self._suppliers = durable_table(self._settings, topics.SUPPLIERS)
+        self._items = durable_table(self._settings, topics.ITEMS)
         self._samples: deque[Json] = deque(maxlen=_SAMPLES)
         self.routes = [
             web.get("/api/status", self._status),
