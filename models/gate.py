@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from purveyor.models.model_file import ModelFile
+
 Figures = NDArray[np.float64]
 
 TOLERANCE = 0.01  # the share of a rival's figure that a candidate may always fall short by
@@ -24,6 +26,8 @@ class Rival:
     label: str  # in the figures
     name: str  # in the reason
     figures: Figures
+    model: ModelFile | None = None  # None is the plain rule
+    serves: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,10 +74,31 @@ def decide(figure: str, ours: Figures, chance: Figures, rivals: list[Rival], usu
         reason = f"{stated} is not clearly better than chance ({chance.mean():.3f}): {why}"
         return Verdict("senseless" if senseless else "unclear", reason, figures)
 
+    if loss := _loss(stated, ours, rivals):
+        return Verdict("worse", loss, figures)
+    return Verdict(None, f"{stated}, against {_listed(rivals)} and {chance.mean():.3f} by chance", figures)
+
+
+def also(verdict: Verdict, figure: str, ours: Figures, rivals: list[Rival]) -> Verdict:
+    """Hold a candidate that has passed to one more figure."""
+    means = {figure: ours, **{f"{rival.label}_{figure}": rival.figures for rival in rivals}}
+    figures = verdict.figures | {name: float(values.mean()) for name, values in means.items()}
+    stated = f"{figure} {ours.mean():.3f}"
+    if loss := _loss(stated, ours, rivals):
+        return Verdict("unclear", loss, figures)  # it ranks well, so its data is not to blame
+    return Verdict(None, f"{verdict.reason}; {stated}" + f", against {_listed(rivals)}" * bool(rivals), figures)
+
+
+def _loss(stated: str, ours: Figures, rivals: list[Rival]) -> str | None:
+    """To replace an older model, it must not be clearly worse. The rule never ages, so that must be matched."""
     for rival in rivals:
-        lead = _Difference.of(ours, rival.figures)
-        if lead.mean + lead.margin(SURE) < -TOLERANCE * rival.figures.mean():
-            reason = f"{stated} is clearly worse than {rival.figures.mean():.3f} for {rival.name}"
-            return Verdict("worse", reason, figures)
-    others = ", ".join(f"{rival.figures.mean():.3f} for {rival.name}" for rival in rivals)
-    return Verdict(None, f"{stated}, against {others} and {chance.mean():.3f} by chance", figures)
+        lead, theirs = _Difference.of(ours, rival.figures), rival.figures.mean()
+        if lead.mean + lead.margin(SURE) < -TOLERANCE * theirs:
+            return f"{stated} is clearly worse than {theirs:.3f} for {rival.name}"
+        if rival.serves and rival.model is None and lead.mean < 0:
+            return f"{stated} is lower than {theirs:.3f} for {rival.name}"
+    return None
+
+
+def _listed(rivals: list[Rival]) -> str:
+    return ", ".join(f"{rival.figures.mean():.3f} for {rival.name}" for rival in rivals)

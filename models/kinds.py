@@ -46,6 +46,8 @@ class Scoring(Protocol):
 
 
 class Evaluation(Protocol):
+    """A kind that is held to more than one figure also has `review`, as backorders do."""
+
     def split(self, tables: Tables, settings: Settings, since: datetime | None = None) -> tuple[Tables, Tables]:
         """Part the tables into a past to train on and recent cases, with their outcomes, to judge on.
 
@@ -104,6 +106,11 @@ KINDS: dict[str, ModelKind] = {
             "ndcg10",
             (topics.SNAPSHOTS,),
         ),
-        ModelKind("backorder", (topics.SNAPSHOTS, topics.OUTCOMES), topics.ALERTS, "pr_auc"),
+        ModelKind(
+            "backorder",
+            (topics.SNAPSHOTS, topics.OUTCOMES, topics.ORDERS, topics.ITEMS, topics.PURCHASE_ORDERS),
+            topics.ALERTS,
+            "pr_auc",
+        ),
     )
 }

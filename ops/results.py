@@ -39,16 +39,22 @@ def _recommendation(answer: Result, most: int | None) -> Iterator[TableRow]:
 
 
 def _alert(alert: Result, most: int | None) -> Iterator[TableRow]:
-    cover = alert.get("days_of_cover")
+    quantity, moved = alert.get("order_quantity"), alert.get("transfer")
     reasons = list(alert["reasons"][:2])
+    if alert.get("expedite"):
+        reasons.append(f"Expedite {alert['expedite']}")
+    if moved:
+        reasons.append(f"Move {moved['quantity']:,.0f} from {moved['location']}")
     if alert.get("suppliers"):
         reasons.append("Ask " + ", ".join(supplier["supplier_id"] for supplier in alert["suppliers"]))
     yield (
-        _heading(alert["sku"], alert),
+        _heading(" ".join(filter(None, (alert["sku"], alert.get("name")))), alert),
         alert["location"],
         alert["severity"] if alert["status"] == "firing" else alert["status"],
         f"{alert['probability']:.0%}",
-        "" if cover is None else f"{cover:,.1f} d",
+        str(alert["as_of"])[:10],
+        str(alert.get("runs_out_on") or ""),
+        f"{quantity:,.10g}" if quantity else "",
         "; ".join(reasons),
     )
 
@@ -60,7 +66,7 @@ def _fields(*names: str) -> Callable[[Result, int | None], Iterator[TableRow]]:
 _VIEWS: dict[str, tuple[Sequence[str], Callable[[Result, int | None], Iterator[TableRow]]]] = {
     topics.RANKINGS.name: (("Event", "#", "Supplier", "Score", "Why"), _ranking),
     topics.RECOMMENDATIONS.name: (("Buyer", "#", "Item", "Score", "Why"), _recommendation),
-    topics.ALERTS.name: (("SKU", "Location", "Status", "Risk", "Cover", "Why"), _alert),
+    topics.ALERTS.name: (("SKU", "Location", "Status", "Risk", "As of", "Runs out", "Order", "Why"), _alert),
     topics.RELEASES.name: (("Model", "Version", "At", "Why"), _fields("kind", "version", "at", "reason")),
     topics.DEAD_LETTERS.name: (
         ("Topic", "Partition", "Offset", "Why"),

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,17 @@ SheetRow = tuple[Any, ...]
 SHEET_ROWS = 1_048_575  # Excel's limit, less the header
 _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 _RISK = ("sku", "location", "probability", "alert", "severity", "days_of_cover", "shortfall", "as_of", "reasons")
+_ADVICE: tuple[str, ...] = (
+    "name",
+    "stock",
+    "daily_demand",
+    "runs_out_on",
+    "order_by",
+    "order_quantity",
+    "supplier_id",
+    "value_at_risk",
+)
+_ADVICE += ("expedite", "transfer", "note")
 _ORIGIN = ("basis", "model_version")
 _WIDTHS = {"reasons": 80, "note": 40, "event_id": 28, "supplier_id": 32, "as_of": 18, "rank": 7}
 
@@ -39,6 +50,14 @@ def _item_rows(results: Iterable[SheetResult]) -> Iterator[SheetRow]:
                 yield result["buyer_id"], name.replace("_", " "), *entry, *map(result.get, _ORIGIN)
 
 
+def advice_cells(result: SheetResult) -> SheetResult:
+    """Those fields of an alert that are not a cell as they come."""
+    days = {name: result.get(name) for name in ("runs_out_on", "order_by")}
+    cells: SheetResult = {name: date.fromisoformat(day) if isinstance(day, str) else day for name, day in days.items()}
+    moved = result.get("transfer")
+    return cells | {"transfer": moved and f"{moved['quantity']:,.0f} from {moved['location']}"}
+
+
 def _risk_rows(results: Iterable[SheetResult]) -> Iterable[SheetRow]:
     def row(result: SheetResult) -> SheetRow:
         as_of = result.get("as_of")
@@ -47,7 +66,7 @@ def _risk_rows(results: Iterable[SheetResult]) -> Iterable[SheetRow]:
             "as_of": datetime.fromisoformat(as_of) if isinstance(as_of, str) else as_of,
             "reasons": "; ".join(result.get("reasons") or ()),
         }
-        return tuple(map((result | cells).get, _RISK + _ORIGIN))
+        return tuple(map((result | cells | advice_cells(result)).get, _RISK + _ORIGIN + _ADVICE))
 
     return sorted(map(row, results), key=lambda row: -row[_RISK.index("probability")])
 
@@ -55,7 +74,7 @@ def _risk_rows(results: Iterable[SheetResult]) -> Iterable[SheetRow]:
 _LAYOUTS: dict[str, tuple[tuple[str, ...], Callable[[Iterable[SheetResult]], Iterable[SheetRow]]]] = {
     "suppliers": (("event_id", "lot_id", "rank", "supplier_id", "score", "reasons", "note", *_ORIGIN), _supplier_rows),
     "items": (("buyer_id", "list", "rank", "item_id", "score", "reasons", *_ORIGIN), _item_rows),
-    "backorder": (_RISK + _ORIGIN, _risk_rows),
+    "backorder": (_RISK + _ORIGIN + _ADVICE, _risk_rows),
 }
 
 
@@ -76,7 +95,7 @@ def write(results: Iterable[SheetResult], kind: str, path: Path) -> None:
 @contextmanager
 def csv_rows(path: Path) -> Iterator[RowWriter]:
     def inert(cell: object) -> object:
-        if isinstance(cell, datetime):
+        if isinstance(cell, date):
             return cell.isoformat()
         return "'" + cell if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_SIGNS) else cell
 
@@ -98,6 +117,7 @@ def _write_workbook(header: Sequence[str], rows: Iterator[SheetRow], title: str,
     book = Workbook(path, {"constant_memory": True, "use_zip64": True, "nan_inf_to_errors": True})
     bold = book.add_format({"bold": True})
     styles = {"probability": "0.0%", "score": "0.000", "days_of_cover": "0.0", "as_of": "yyyy-mm-dd hh:mm"}
+    styles |= {"day": "yyyy-mm-dd", "value_at_risk": "#,##0.00"}
     formats = {name: book.add_format({"num_format": style}) for name, style in styles.items()}
     ahead = list(islice(rows, 1))
     while ahead or not book.worksheets():
@@ -111,6 +131,8 @@ def _write_workbook(header: Sequence[str], rows: Iterator[SheetRow], title: str,
                     sheet.write_string(count, column, cell)
                 elif isinstance(cell, datetime):
                     sheet.write_datetime(count, column, cell.astimezone(UTC).replace(tzinfo=None), formats["as_of"])
+                elif isinstance(cell, date):
+                    sheet.write_datetime(count, column, cell, formats["day"])
                 elif cell is not None:
                     sheet.write_number(count, column, cell)
         sheet.freeze_panes(1, 0)

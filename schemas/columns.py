@@ -4,10 +4,11 @@ A strict msgspec struct is derived from the pydantic model and reads the plain c
 full times. Whatever it refuses goes to `decoding.decode`, which has the last word.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
+from time import time
 from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
@@ -17,12 +18,13 @@ from numpy.typing import NDArray
 from pydantic.fields import FieldInfo
 
 from purveyor.schemas import limits, tables
-from purveyor.schemas.decoding import Mappings, Rejected, decode
+from purveyor.schemas.decoding import Deleted, Mappings, Rejected, decode
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.topics import Topic
 
-_FIRST, _LAST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in limits.YEARS)
-_DAY = 86_400  # a time this near the limits is left to pydantic, whose rule looks at the local year
+# A time within a day of the limits is left to the full decoder, whose rule looks at the local year.
+_FIRST = datetime(limits.YEARS[0], 1, 2, tzinfo=UTC).timestamp()
+_AHEAD = limits.AHEAD.total_seconds() - 86_400
 _NOT_PLAIN = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
 
 
@@ -50,13 +52,19 @@ class ColumnDecoder:
         struct = msgspec.defstruct("Plain", fields, kw_only=True, gc=False, forbid_unknown_fields=True)
         self._plain = msgspec.json.Decoder(struct).decode
 
-    def __call__(self, values: Sequence[bytes | None], mappings: Mappings | None = None) -> Columns:
+    def __call__(
+        self,
+        values: Sequence[bytes | None],
+        mappings: Mappings | None = None,
+        deletion: Callable[[int], Message | Rejected | Deleted] = lambda position: Deleted(),
+    ) -> Columns:
+        """`deletion` gives what a deletion at a position stands for."""
         rows, doubtful = self._plain_rows(values, mappings)
         cells = np.fromiter(chain.from_iterable(rows), object, len(values) * len(self._order))
         cells = cells.reshape(len(values), len(self._order))
         at = len(self.texts)
         seconds = _seconds(cells[:, at].tolist())
-        doubtful += np.flatnonzero((seconds < _FIRST + _DAY) | (seconds > _LAST - _DAY)).tolist()
+        doubtful += np.flatnonzero((seconds < _FIRST) | (seconds > time() + _AHEAD)).tolist()
 
         positions, rejected = np.arange(len(values)), {}
         if doubtful:
@@ -64,6 +72,7 @@ class ColumnDecoder:
             own = mappings and [mappings[position] for position in doubtful]
             decoded = decode(self._topic, [values[position] for position in doubtful], own)
             for position, message in zip(doubtful, decoded, strict=True):
+                message = deletion(position) if isinstance(message, Deleted) else message
                 if isinstance(message, Message):
                     cells[position] = [getattr(message, name) for name in self._order]
                 else:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -11,7 +12,7 @@ from purveyor.schemas import envelopes, limits, topics
 from purveyor.schemas.binary.schemas import Unreadable
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import Mapping
-from purveyor.schemas.topics import Topic
+from purveyor.schemas.topics import SNAPSHOTS, Topic
 
 M = TypeVar("M", bound=Message)
 
@@ -102,7 +103,8 @@ def _content(topic: Topic[M], value: bytes | None) -> Any:
     except ValueError as error:
         return Rejected(str(error))
     if content is None:
-        return Deleted() if topic.compacted else Rejected("it is a deletion, and this topic takes none")
+        takes_it = topic.compacted or topic is SNAPSHOTS
+        return Deleted() if takes_it else Rejected("it is a deletion, and this topic takes none")
     return content if isinstance(content, dict) else Rejected("it is not a JSON object")
 
 
@@ -117,7 +119,11 @@ def _mapped(topic: Topic[M], mapping: Any, contents: list[object]) -> list[Any]:
 
 def _validated(topic: Topic[M], content: dict[str, Any]) -> M | Rejected:
     try:
-        return topic.message.model_validate(content)
+        message = topic.message.model_validate(content)
     except ValidationError as error:
         problems = error.errors(include_url=False, include_input=False)[:5]
         return Rejected("; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in problems))
+    time = getattr(message, topic.time) if topic.time else None
+    if time and time > datetime.now(UTC) + limits.AHEAD:
+        return Rejected(f"{topic.time}: {time:%Y-%m-%d} is more than {limits.AHEAD.days} days in the future")
+    return message

@@ -1,6 +1,6 @@
 """The messages that Purveyor publishes. The jobs build plain dicts for speed; tests hold them to these models."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -67,10 +67,17 @@ class ItemRecommendation(Answer):
 
 Severity = Literal["low", "medium", "high", "critical"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+Change = Literal["opened", "worsened", "eased", "closed"]
+
+
+class Transfer(Output):
+    location: str
+    """Where to take it from."""
+    quantity: float
 
 
 class BackorderAlert(Answer):
-    """An item at a location became likely to go on backorder, or stopped being so."""
+    """An item at a location is out of stock or likely to run out, became more or less so, or stopped being so."""
 
     sku: str
     location: str | None
@@ -79,10 +86,43 @@ class BackorderAlert(Answer):
     severity: Severity
     as_of: datetime
     reasons: list[str]
+    change: Change | None = None
+    """What this message tells of. Null in `score`, which judges each row by itself."""
+    notice: int | None = None
+    """It rises when the item's alert opens or worsens. A snooze lasts only while it stays the same."""
+    name: str | None = None
+    """From `items`."""
+    out_of_stock: bool = False
+    """No unit is free, and the item is wanted."""
+    stale: bool = False
+    """The item has stopped reporting, by its own rhythm."""
+    stock: float | None = None
+    """Units in stock, less those that are reserved."""
+    daily_demand: float | None = None
+    """Units a day; null if unknown."""
     days_of_cover: float | None = None
     """How long the stock lasts at the expected demand; null if demand is unknown or zero."""
     shortfall: float | None = None
-    """Units of demand within the lead time that stock and deliveries on their way do not cover."""
+    """Units of demand within the lead time that stock, and deliveries once they arrive, do not cover."""
+    runs_out_on: date | None = None
+    """With open purchase orders counted from their due dates."""
+    order_by: date | None = None
+    """The last day on which a new order arrives before the item runs out."""
+    too_late: bool | None = None
+    """`order_by` is before the snapshot."""
+    expedite: str | None = None
+    """The `order_id` of a purchase order that comes too late, or is overdue."""
+    order_quantity: float | None = None
+    """Units to order now, beyond those on order; null if demand or the lead time is unknown."""
+    supplier_id: str | None = None
+    """Whom it is bought from."""
+    unit_cost: float | None = None
+    value_at_risk: float | None = None
+    """`shortfall` at the item's `unit_price`, or else its `unit_cost`."""
+    transfer: Transfer | None = None
+    """Units that another location can spare."""
+    note: str | None = None
+    """What is unknown, and what to publish to get the advice that is missing."""
     suppliers: list[RankedSupplier] | None = None
     """Who is best placed to supply it, where the SKU is in the `items` catalogue."""
 

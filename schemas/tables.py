@@ -1,7 +1,7 @@
 """Messages as columns. A topic's table has one row a message, with a schema derived from its pydantic model."""
 
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import polars as pl
 from pydantic import BaseModel
 
+from purveyor.schemas import limits
 from purveyor.schemas.topics import Topic
 
 M = TypeVar("M", bound=BaseModel)
@@ -58,3 +59,8 @@ def to_messages(topic: Topic[M], table: pl.DataFrame) -> list[M]:
 def table_of(topic: Topic[BaseModel], tables: Tables) -> pl.DataFrame:
     """The topic's table, or an empty one where there is none."""
     return tables[topic.name] if topic.name in tables else schema(topic.message).to_frame()
+
+
+def is_timely(column: str) -> pl.Expr:
+    """False for a time that is refused as being in the future. The first release archived those."""
+    return (pl.col(column) <= datetime.now(UTC) + limits.AHEAD).fill_null(True)

@@ -95,6 +95,6 @@ def find(name: str, among: tuple[Topic[M], ...]) -> Topic[M]:
     raise UserError(f"There is no topic {name!r} here. Choose from: {', '.join(topic.name for topic in among)}.")
 
 
-def message_id(*parts: bytes | str | int | None) -> str:
+def message_id(*parts: bytes | str | float | None) -> str:
     """An output's id, from the parts of the input that make it what it is."""
     return blake2b(repr(parts).encode(), digest_size=12).hexdigest()

@@ -24,6 +24,9 @@ ROUNDS = 150
 RATE = 0.02
 MOMENTUM = 0.8
 DECAY = 1.0  # with 1,500 rows of the rarer outcome; it grows as they get fewer
+# The rows of one item's series are alike, and say less than their number, so the hidden layers decay this many times as
+# much. With under SERIES_ROWS of the rarer outcome the factor is less, or nothing would be learned.
+SERIES_DECAY, SERIES_ROWS = 8, 1000
 BATCH = 4000  # rows drawn in a round, by all parties together
 VETTED = 3  # the first rounds, in which honest gradients agree however the parties' data differ
 FEWEST = 20  # training rows of each outcome
@@ -65,7 +68,7 @@ class Coordinator:
     def fault(self, update: Update) -> Reason | None:
         """Why the update cannot be used in this round, if it cannot."""
         stage = self.task.stage
-        shapes = {"survey": (2, len(NAMES), len(GRID)), "validate": (2, len(validation.BINS))}
+        shapes = {"survey": (2, len(NAMES), len(GRID)), "validate": validation.SHAPE}
         if update.values.dtype != np.float32 or update.values.shape != (
             shapes.get(stage) or self.public["weights"].shape
         ):
@@ -132,20 +135,21 @@ class Coordinator:
         errors = 1.6 * POSITIVE_WEIGHT * totals.min() + EASY * totals.sum()  # about what the rows' errors add up to
         sampling = np.array([max(BATCH, min(2 * positives, 4 * BATCH)) / errors], np.float32)
         self.public = vars(encoding) | {"sizes": sizes, "weights": weights, "sampling": sampling}
-        self.private = {"moments": np.zeros((2, len(weights)), np.float32), "rarer": np.array([totals.min()])}
+        series = min(1, shares[NAMES.index("days_between")].sum()) * min(1, totals.min() / SERIES_ROWS)
+        decay = DECAY * (1500 / totals.min()) ** 0.25 * np.array([1 + (SERIES_DECAY - 1) * series, 1])
+        self.private = {"moments": np.zeros((2, len(weights)), np.float32), "decay": decay}
 
     def _descend(self, gradient: Floats) -> None:
         """One step: Muon for the hidden matrices, and Adam for the biases and the last layer."""
         weights, moments, sizes = self.public["weights"].copy(), self.private["moments"], self.public["sizes"]
         step = adam(gradient, moments, self.round, (MOMENTUM, 0.95))
         ahead = MOMENTUM * moments[0] + (1 - MOMENTUM) * gradient
-        decay = DECAY * float(1500 / self.private["rarer"][0]) ** 0.25
         for depth, ((matrix, _), (change, _), (momentum, _)) in enumerate(
             zip(*(perceptron.layers(vector, sizes) for vector in (weights, step, ahead)), strict=True)
         ):
             if depth < len(self.plan.hidden):
                 change[:] = muon(momentum)
-            change += decay * matrix
+            change += float(self.private["decay"][int(depth == len(self.plan.hidden))]) * matrix
         remaining = 1 - (self.round - 1) / self.plan.rounds
         weights -= RATE * min(1, self.round / 5) * min(1, remaining / 0.7) * step
         if self.round == self.plan.rounds:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from purveyor.models.backorder.features import GRID, features
+from purveyor.models.backorder.features import GRID, OWN, features
 from purveyor.models.backorder.snapshots import COLUMNS, Floats
 
 QUANTILES = np.array([0.002, 0.05, 0.3, 0.7, 0.95, 0.998])  # where a feature's knots are; equal ones merge
@@ -38,7 +38,7 @@ class Encoding:
             knots = np.unique(GRID[np.searchsorted(running, running[-1] * QUANTILES)])
             # Weight decay would favour features with many pieces over a flag, which has one.
             spans = [(a, b, (8 / (len(knots) - 1)) ** 0.5) for a, b in pairwise(knots)]
-            for a, b, gain in [(*KNOWN, 1)] * bool(source < len(COLUMNS)) + spans:
+            for a, b, gain in [(*KNOWN, 1)] * bool(source in OWN) + spans:
                 pieces.append((source, a, b, gain, gain * shares[source] @ np.clip((GRID - a) / (b - a), 0, 1)))
         source, low, high, gain, centre = np.array(pieces, np.float32).T.copy()
         return cls(source.astype(np.int64), low, high, gain, centre, np.array([False]))
@@ -53,11 +53,11 @@ class Encoding:
         return np.isin(np.arange(len(COLUMNS)), self.source, invert=True)
 
     def values(self, x: Floats, unseen: NDArray[np.bool_]) -> Floats:
-        """[rows, COLUMNS] to [inputs, rows]: the value of each input's feature."""
+        """[rows, INPUTS] to [inputs, rows]: the value of each input's feature."""
         return (x.T if self.raw[0] else features(x, unseen))[self.source]
 
     def __call__(self, x: Floats) -> Floats:
-        """[rows, COLUMNS] to [inputs, rows]."""
+        """[rows, INPUTS] to [inputs, rows]."""
         inputs = self.values(x, self.unseen)
         inputs -= self.low[:, None]
         inputs *= 1 / (self.high - self.low)[:, None]

@@ -1,14 +1,19 @@
 """Parting snapshots into a past and recent cases, and judging a model on the recent ones."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from purveyor.models.backorder.labels import KNOWN_AT, SETTLED_AT, item_hashes, labelled
-from purveyor.models.backorder.scoring import BackorderScorer
-from purveyor.models.backorder.snapshots import LABEL, Floats, matrix
+from purveyor.models import gate
+from purveyor.models.backorder.alerts.scorer import BackorderScorer, Scored
+from purveyor.models.backorder.alerts.status import CLOSED
+from purveyor.models.backorder.labels import KNOWN_AT, SETTLED_AT, SHORT_AT, item_hashes, labelled
+from purveyor.models.backorder.memory.track_records import IN_STOCK
+from purveyor.models.backorder.snapshots import LABEL, Floats
 from purveyor.models.backorder.training import training_rows
 from purveyor.models.kinds import NotEnoughData
 from purveyor.models.model_file import ModelFile
@@ -19,6 +24,7 @@ from purveyor.schemas.tables import Tables
 RECENT = 0.15  # the share of labelled rows that is judged on, at most
 FEWEST = 10  # recent rows of each outcome
 GROUPS = 10
+MISCALIBRATION = 2.5  # the factor by which a candidate may be wrong about the number of stock-outs
 _DATED = timedelta(days=2)  # times closer than this are those of a file's upload, not of its snapshots
 
 
@@ -49,16 +55,65 @@ def split(tables: Tables, settings: Settings, since: datetime | None = None) -> 
 def judge(
     model: ModelFile | None, past: Tables, recent: Tables, settings: Settings, *, shuffled: bool = False
 ) -> NDArray[np.float64]:
-    """PR-AUC in each of up to ten groups, which get equal shares of each outcome."""
-    rows = labelled(recent, settings.backorder)
-    probabilities, y = BackorderScorer(model, settings.backorder).probabilities(matrix(rows)), rows[LABEL].to_numpy()
-    rng = np.random.default_rng(0)
+    """PR-AUC on the items in stock, in each of up to ten groups, which get equal shares of each outcome."""
+    rows = cases(labelled(recent, settings.backorder))
+    probabilities, y = BackorderScorer(model, settings.backorder).labelled(rows).probabilities, rows[LABEL].to_numpy()
     if shuffled:
-        y = rng.permutation(y)
-    order = rng.permutation(len(y))
+        y = np.random.default_rng(1).permutation(y)
+    return np.array([pr_auc(y[group], probabilities[group]) for group in _groups(y)])
+
+
+def review(
+    verdict: gate.Verdict, model: ModelFile, rivals: Sequence[gate.Rival], recent: Tables, settings: Settings
+) -> gate.Verdict:
+    """A candidate that ranks well enough must also warn well at its real threshold, and be calibrated."""
+    if verdict.fault:
+        return verdict
+    rows = cases(labelled(recent, settings.backorder))
+    y, ours = rows[LABEL].to_numpy(), BackorderScorer(model, settings.backorder).labelled(rows)
+    groups = _groups(y)
+
+    def warned(scored: Scored) -> gate.Figures:
+        return np.array([f1(y[group], scored.calls[group] > CLOSED) for group in groups])
+
+    # A threshold that the user set is theirs to answer for, and means something else for the rule.
+    chosen = settings.backorder.threshold or settings.backorder.cost_ratio
+    others = [
+        replace(rival, figures=warned(BackorderScorer(rival.model, settings.backorder).labelled(rows)))
+        for rival in rivals
+        if rival.model or not chosen
+    ]
+    verdict = gate.also(verdict, "f1", warned(ours), others)
+    expected, observed = float(ours.probabilities.sum()), int(y.sum())
+    verdict.figures["expected_over_observed"] = expected / max(observed, 1)
+    if not verdict.fault and abs(np.log((expected + FEWEST) / (observed + FEWEST))) > np.log(MISCALIBRATION):
+        reason = f"it expects {expected:,.0f} stock-outs among the recent cases, and there were {observed:,}"
+        return gate.Verdict("unclear", reason, verdict.figures)
+    return verdict
+
+
+def cases(rows: pl.DataFrame) -> pl.DataFrame:
+    """A model's job is the items in stock, so those are judged on wherever enough of them went short."""
+    stocked = rows.filter(IN_STOCK)
+    return stocked if FEWEST <= stocked[LABEL].sum() < len(stocked) else rows
+
+
+def days_of_notice(warned: pl.DataFrame) -> pl.DataFrame:
+    """For each stock-out among labelled rows that had an alert, the first of those rows, with `notice` in days."""
+    rows = warned.filter(IN_STOCK, pl.col(SHORT_AT).is_not_null()).sort("as_of")
+    rows = rows.unique(("sku", "location", SHORT_AT), keep="first", maintain_order=True)
+    return rows.with_columns(notice=(pl.col(SHORT_AT) - pl.col("as_of")).dt.total_seconds() / 86_400)
+
+
+def _groups(y: NDArray[np.bool_]) -> list[NDArray[np.int64]]:
+    order = np.random.default_rng(0).permutation(len(y))
     order = order[np.argsort(y[order], kind="stable")]
-    groups = max(1, min(GROUPS, int(y.sum()) // 2))
-    return np.array([pr_auc(y[order[group::groups]], probabilities[order[group::groups]]) for group in range(groups)])
+    count = max(1, min(GROUPS, int(y.sum()) // 2))
+    return [order[group::count] for group in range(count)]
+
+
+def f1(y: NDArray[np.bool_], fired: NDArray[np.bool_]) -> float:
+    return 2 * int((y & fired).sum()) / max(int(y.sum() + fired.sum()), 1)
 
 
 def pr_auc(y: NDArray[np.bool_], probabilities: Floats) -> float:

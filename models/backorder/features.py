@@ -1,4 +1,4 @@
-"""What the network sees of a snapshot: signed logs of its columns, and of ratios and shortfalls among them.
+"""What the network sees of a snapshot: signed logs of its columns and memory, and of ratios and shortfalls among them.
 
 Arrays here are [features, rows], so that every operation runs along contiguous memory.
 """
@@ -6,7 +6,18 @@ Arrays here are [features, rows], so that every operation runs along contiguous 
 import numpy as np
 from numpy.typing import NDArray
 
-from purveyor.models.backorder.snapshots import AT, COLUMNS, FORECASTS, SALES, Floats, monthly
+from purveyor.models.backorder.snapshots import (
+    AT,
+    COLUMNS,
+    DAYS_A_MONTH,
+    FORECASTS,
+    MEMORY,
+    POOLED,
+    SALES,
+    SPANS,
+    Floats,
+    monthly,
+)
 
 STOCK, TRANSIT, MINIMUM = "national_inv", "in_transit_qty", "min_bank"
 F3, F6, F9 = (f"forecast_{months}_month" for months in (3, 6, 9))
@@ -34,7 +45,28 @@ RATIOS = [
     (MINIMUM, S3),
 ]
 
-NAMES = list(COLUMNS)
+REMEMBERED = (*MEMORY, *POOLED)
+REMEMBERED_RATIOS = [
+    *((STOCK, f"{name}_{span}") for name in ("fall", "level") for span in SPANS),
+    *((STOCK, name) for name in ("last_stock", "refilled_at", "refilled_by", "order_demand", "fall_dispersion")),
+    (STOCK, "lowest_stock"),
+    ("refilled_at", "fall_long"),
+    ("refilled_by", "fall_long"),
+    ("level_long", "fall_long"),
+    ("fall_short", "fall_long"),
+    (S1, "fall_long"),
+]
+# The logs are of one more than a value, so they need values that are mostly over one: rates by the month, and so on.
+_SCALES = {"fall": DAYS_A_MONTH, "order": DAYS_A_MONTH, "deliveries": 365, "empty": 50, "share": 20}
+_SCALE = np.array(
+    [
+        200 if name in POOLED else 1 if "dispersion" in name else _SCALES.get(name.split("_")[0], 1)
+        for name in REMEMBERED
+    ],
+    np.float32,
+)
+
+NAMES = list(COLUMNS)  # model files refer to features by their place here, so new ones go at the end
 
 
 def _step(pairs: list[tuple[str, str]], sign: str) -> tuple[NDArray[np.intp], NDArray[np.intp], slice]:
@@ -44,6 +76,10 @@ def _step(pairs: list[tuple[str, str]], sign: str) -> tuple[NDArray[np.intp], ND
 
 
 _SUMS, _PRODUCTS, _DIFFERENCES, _RATIOS = map(_step, (SUMS, PRODUCTS, DIFFERENCES, RATIOS), "+*-/")
+_REMEMBERED = slice(len(NAMES), len(NAMES) + len(REMEMBERED))
+NAMES.extend(REMEMBERED)
+_REMEMBERED_RATIOS = _step(REMEMBERED_RATIOS, "/")
+OWN = np.r_[: len(COLUMNS), _REMEMBERED]  # the features that are an input as it is
 _PERFORMANCE = slice(AT["perf_6_month_avg"], AT["perf_12_month_avg"] + 1)
 _ESTIMATED = slice(AT[TRANSIT], AT[S9] + 1)
 
@@ -51,9 +87,9 @@ GRID = np.arange(-256, 256, dtype=np.float32) / 16  # the lower edges of the bin
 
 
 def features(x: Floats, ignored: NDArray[np.bool_] | None = None) -> Floats:
-    """[rows, COLUMNS] to [NAMES, rows], NaN where unknown. The `ignored` columns are read as unknown."""
+    """[rows, INPUTS] to [NAMES, rows], NaN where unknown. The `ignored` ones of COLUMNS are read as unknown."""
     out = np.empty((len(NAMES), len(x)), np.float32)
-    out[: len(COLUMNS)] = x.T
+    out[: len(COLUMNS)] = x.T[: len(COLUMNS)]
     if ignored is not None:
         out[: len(COLUMNS)][ignored] = np.nan
     performance = out[_PERFORMANCE]
@@ -67,13 +103,14 @@ def features(x: Floats, ignored: NDArray[np.bool_] | None = None) -> Floats:
     out[_PRODUCTS[2]] /= 13
     left, right, rows = _DIFFERENCES
     np.subtract(out[left], out[right], out=out[rows])
-    amounts = out[: rows.stop]
-    logs = np.abs(amounts)
-    logs += 1
-    np.log(logs, out=logs)
-    np.multiply(logs, np.sign(amounts), out=amounts)
-    left, right, rows = _RATIOS
-    np.subtract(out[left], out[right], out=out[rows])
+    np.multiply(x.T[AT[REMEMBERED[0]] :], _SCALE[:, None], out=out[_REMEMBERED])
+    for amounts in out[: rows.stop], out[_REMEMBERED]:
+        logs = np.abs(amounts)
+        logs += 1
+        np.log(logs, out=logs)
+        np.copysign(logs, amounts, out=amounts)
+    for left, right, rows in _RATIOS, _REMEMBERED_RATIOS:
+        np.subtract(out[left], out[right], out=out[rows])
     if gaps:
         out[_ESTIMATED][unknown] = np.nan  # only the derived features keep the estimates
     return out

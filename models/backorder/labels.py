@@ -7,31 +7,67 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from purveyor.models.backorder.snapshots import LABEL, daily_demand, matrix
+from purveyor.models.backorder.memory.replay import with_memory
+from purveyor.models.backorder.memory.track_records import COUNTS_FROM, IN_STOCK, with_track_records
+from purveyor.models.backorder.snapshots import LABEL, matrix, out_of_stock
 from purveyor.schemas import topics
 from purveyor.schemas.settings.backorder import BackorderSettings
-from purveyor.schemas.tables import RECEIVED_AT, TIME, Tables, table_of
+from purveyor.schemas.tables import RECEIVED_AT, TIME, Tables, is_timely, table_of
 
 SETTLED_AT = "settled_at"  # the time, on the clock of `as_of`, up to which the label looks
 KNOWN_AT = "known_at"  # when the label was received; null for rows from files
+SHORT_AT = "short_at"  # when the item was first seen short, where its series gave the label
 
+_EMPTY_KEPT = 8  # one in so many
+_LABELS = (LABEL, SETTLED_AT, KNOWN_AT, SHORT_AT)
+_DONE = "labelled"
+_RETIRED = pl.col("discontinued").fill_null(False)
+_UNSETTLED = timedelta(days=35)
 _ITEM = ["sku", "_place"]
 _LONG_AGO, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2500, 1, 1, tzinfo=UTC)
 
 
-def labelled(tables: Tables, settings: BackorderSettings) -> pl.DataFrame:
-    """The snapshots whose outcome is known, in their order, with it in LABEL and with SETTLED_AT and KNOWN_AT.
+def labelled(tables: Tables, settings: BackorderSettings, *, memory: bool = True) -> pl.DataFrame:
+    """The snapshots whose outcome is known, in their order, with their memory and the outcome in LABEL.
 
-    A `backorder-outcomes` message comes first, then the snapshot's own label, then what its series shows.
+    A `backorder-outcomes` message comes first, then the snapshot's own label, then what its series shows. Rows that
+    have been through here before are kept as they are, since the snapshots that they rest on may be gone. Without
+    `memory` it is much quicker, and a dormant item counts as short.
     """
-    snapshots = _latest_versions(_prepared(table_of(topics.SNAPSHOTS, tables), _LONG_AGO))
-    outcomes = _prepared(table_of(topics.OUTCOMES, tables), _LATEST)
-    rows = snapshots.with_columns(pl.col("as_of").alias(SETTLED_AT), pl.col("_received").alias(KNOWN_AT))
-    if settings.horizon_days and rows.select((pl.col(LABEL).is_null() & pl.col("as_of").is_not_null()).any()).item():
-        rows = _overlaid(rows, _from_series(snapshots, timedelta(days=settings.horizon_days)))
+    table = table_of(topics.SNAPSHOTS, tables)
+    if COUNTS_FROM in table.columns:
+        done, rest = table.drop_nulls(_DONE), table.filter(pl.col(_DONE).is_null()).drop(COUNTS_FROM)
+        if rest.is_empty():
+            return done
+        return pl.concat([labelled({**tables, topics.SNAPSHOTS.name: rest}, settings), done], how="diagonal")
+    snapshots = _latest_versions(_prepared(table.filter(is_timely("as_of")), _LONG_AGO))
+    if memory:
+        snapshots = with_memory({**tables, topics.SNAPSHOTS.name: snapshots})
+    outcomes, horizon = _prepared(table_of(topics.OUTCOMES, tables), _LATEST), timedelta(days=settings.horizon_days)
+    rows = snapshots.with_columns(
+        pl.col("as_of").alias(SETTLED_AT), pl.col("_received").alias(KNOWN_AT), pl.lit(None, TIME).alias(SHORT_AT)
+    )
+    if horizon and rows.select((pl.col(LABEL).is_null() & pl.col("as_of").is_not_null()).any()).item():
+        rows = _overlaid(rows, _from_series(snapshots, horizon))
     if len(outcomes):
         rows = _overlaid(rows, _from_outcomes(snapshots, outcomes))
-    return rows.filter(pl.col(LABEL).is_not_null()).drop("_row", "_place", "_time", "_received")
+    # A label that came with its snapshot tells of a later time, which nobody knew then.
+    counts_from = pl.when(pl.col(SETTLED_AT) > pl.col("as_of")).then(SETTLED_AT).otherwise(pl.col("as_of") + _UNSETTLED)
+    rows = rows.filter(pl.col(LABEL).is_not_null(), ~_RETIRED).drop("_row", "_place", "_time", "_received")
+    return rows.with_columns(counts_from.alias(COUNTS_FROM), pl.lit(True).alias(_DONE))
+
+
+def examples(rows: pl.DataFrame) -> pl.DataFrame:
+    """What one party learns from, of its labelled rows.
+
+    In a series, an empty shelf mostly stays empty, and learning that would crowd out the items in stock. So only some
+    of those rows are kept, whatever their outcome.
+    """
+    if COUNTS_FROM not in rows.columns:
+        rows = labelled({topics.SNAPSHOTS.name: rows}, BackorderSettings())
+    drawn = pl.col("as_of").dt.epoch("d") + pl.Series(item_hashes(rows, "empty"))
+    plain = ~IN_STOCK & (pl.col(SETTLED_AT) > pl.col("as_of")) & (drawn % _EMPTY_KEPT != 0)
+    return with_track_records(rows).remove(plain)
 
 
 def item_hashes(rows: pl.DataFrame, salt: str) -> NDArray[np.uint32]:
@@ -76,7 +112,9 @@ def _latest_versions(snapshots: pl.DataFrame) -> pl.DataFrame:
 
 
 def _overlaid(rows: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
-    return rows.update(labels.select("_row", LABEL, SETTLED_AT, KNOWN_AT), on="_row", maintain_order="left")
+    return rows.update(
+        labels.select("_row", pl.selectors.by_name(_LABELS, require_all=False)), on="_row", maintain_order="left"
+    )
 
 
 def _from_outcomes(snapshots: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:
@@ -98,7 +136,8 @@ def _from_series(snapshots: pl.DataFrame, horizon: timedelta) -> pl.DataFrame:
     shortages as soon as they showed would make the newest rows all positive.
     """
     dated = snapshots.filter(pl.col("as_of").is_not_null())
-    stock = pl.col("national_inv")
+    free = pl.col("national_inv") - pl.col("reserved_qty").fill_null(0).clip(0)
+    missed = np.concatenate([out_of_stock(matrix(part)) for part in dated.iter_slices(100_000)])
     series = (
         dated.select(
             *_ITEM,
@@ -106,26 +145,38 @@ def _from_series(snapshots: pl.DataFrame, horizon: timedelta) -> pl.DataFrame:
             "_row",
             "_received",
             LABEL,
-            backordered=(stock < 0) | (pl.col("local_bo_qty") > 0).fill_null(False),
-            empty=stock <= 0,
-            # An empty shelf that nobody wants anything from is no shortage.
-            wanted=(stock > 0) | pl.lit(pl.Series(daily_demand(matrix(dated)) != 0)),
+            retired=_RETIRED,
+            backordered=~_RETIRED & ((free < 0) | (pl.col("local_bo_qty") > 0).fill_null(False)),
+            empty=~_RETIRED & (free <= 0),
+            wanted=IN_STOCK
+            | pl.lit(pl.Series(missed)),  # an empty shelf that nobody wants anything from is no shortage
         )
         .sort("_time", "_row")
-        .with_columns(pl.col("backordered", "empty").cum_sum().over(_ITEM), end=pl.col("_time") + horizon)
+        .with_columns(
+            pl.col("backordered", "empty", "retired").cum_sum().over(_ITEM),
+            end=pl.col("_time") + horizon,
+            next_short=pl.when(pl.col("backordered") | pl.col("empty"))
+            .then("_time")
+            .shift(-1)
+            .backward_fill()
+            .over(_ITEM),
+        )
     )
-    later = series.select(*_ITEM, pl.col("_time", "_received", "backordered", "empty").name.suffix("_later"))
+    later = pl.col("_time", "_received", "backordered", "empty", "retired").name.suffix("_later")
+    short = (pl.col("backordered_later") > pl.col("backordered")) | (
+        pl.col("wanted") & (pl.col("empty_later") > pl.col("empty"))
+    )
     return (
         series.filter(pl.col(LABEL).is_null(), pl.col("_time") + horizon * 0.8 <= pl.col("_time").max())
-        .join_asof(later, left_on="end", right_on="_time_later", by=_ITEM, check_sortedness=False)
-        .filter(pl.col("_time_later") >= pl.col("_time") + horizon / 2)
+        .join_asof(
+            series.select(*_ITEM, later), left_on="end", right_on="_time_later", by=_ITEM, check_sortedness=False
+        )
+        .filter(pl.col("_time_later") >= pl.col("_time") + horizon / 2, pl.col("retired_later") == pl.col("retired"))
         .select(
             "_row",
-            (
-                (pl.col("backordered_later") > pl.col("backordered"))
-                | (pl.col("wanted") & (pl.col("empty_later") > pl.col("empty")))
-            ).alias(LABEL),
+            short.alias(LABEL),
             pl.col("_time_later").alias(SETTLED_AT),
             pl.max_horizontal("_received", "_received_later").alias(KNOWN_AT),
+            pl.when(short).then("next_short").alias(SHORT_AT),
         )
     )

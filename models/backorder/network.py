@@ -36,7 +36,7 @@ class Network:
         self._layers = [(matrix.astype(np.float32), bias.astype(np.float32)) for matrix, bias in layers]
 
     def logits(self, x: Floats) -> Floats:
-        """[rows, COLUMNS] to [rows]."""
+        """[rows, INPUTS] to [rows]."""
         logits = np.empty(len(x), np.float32)
         for start in range(0, len(x), CHUNK):
             inputs = self._encoding.values(x[start : start + CHUNK], self._unseen)

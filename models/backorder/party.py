@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from purveyor.models.backorder import paper, validation
 from purveyor.models.backorder.encoding import Encoding
 from purveyor.models.backorder.features import NAMES, histograms
-from purveyor.models.backorder.labels import item_hashes
+from purveyor.models.backorder.labels import examples, item_hashes
 from purveyor.models.backorder.network import Network, sigmoid
-from purveyor.models.backorder.snapshots import AT, LABEL, Floats, matrix
+from purveyor.models.backorder.snapshots import AT, LABEL, POOLED, Floats, matrix
 from purveyor.models.federated import perceptron
 from purveyor.models.federated.privacy import Noise
 from purveyor.models.federated.rounds import Task, Update
@@ -35,6 +35,7 @@ def held_out(rows: pl.DataFrame) -> NDArray[np.bool_]:
 class Party:
     def __init__(self, name: str, rows: pl.DataFrame, noise: Noise | None = None) -> None:
         self.name, self.noise = name, noise
+        rows = examples(rows).drop(POOLED if noise else ())  # they rest on other items than the row's own
         x, y = np.ascontiguousarray(matrix(rows)), rows[LABEL].to_numpy().astype(bool)
         held = held_out(rows)
         self.x, self.y, self.held_x, self.held_y = x[~held], y[~held], x[held], y[held]
@@ -48,7 +49,7 @@ class Party:
             counts = np.stack([histograms(self.x[~self.y]), histograms(self.x[self.y])])
             return Update(self._rows, self.noise.counts(counts, len(NAMES) ** 0.5) if self.noise else counts)
         if task.stage == "validate":
-            counts = validation.count(Network(task.tensors).logits(self.held_x), self.held_y)
+            counts = validation.count(Network(task.tensors).logits(self.held_x), self.held_x, self.held_y)
             return Update(self._rows, self.noise.counts(counts, 1, held_out=True) if self.noise else counts)
         rng = np.random.default_rng([crc32(self.name.encode()), task.round])
         if task.plan.recipe == "paper":

@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
-from purveyor.models.backorder.evaluation import pr_auc, split
-from purveyor.models.backorder.scoring import RULE, BackorderScorer
-from purveyor.models.backorder.snapshots import LABEL, Floats, matrix
+from purveyor.models.backorder.alerts.scorer import RULE
+from purveyor.models.backorder.alerts.status import CLOSED
+from purveyor.models.backorder.evaluation import days_of_notice, f1, pr_auc, split
+from purveyor.models.backorder.memory import track_records
+from purveyor.models.backorder.scoring import BackorderScorer
+from purveyor.models.backorder.snapshots import LABEL, Floats
 from purveyor.models.backorder.training import deal, simulate, training_rows
 from purveyor.models.kinds import NotEnoughData, Progress, silent
 from purveyor.models.model_file import ModelFile
@@ -29,6 +32,8 @@ class Report:
     test_rows: int
     test_backorders: int
     quality: list[ReportLine] = field(default_factory=list)
+    in_stock: list[ReportLine] = field(default_factory=list)  # the warnings, at the real threshold
+    empty: list[ReportLine] = field(default_factory=list)
     budgets: list[ReportLine] = field(default_factory=list)
     calibration: list[ReportLine] = field(default_factory=list)  # of the first model
     parties: list[ReportLine] = field(default_factory=list)
@@ -48,7 +53,7 @@ def of_training(
     shares = deal(pl.concat([past.with_columns(_test=False), recent.with_columns(_test=True)]), parties, split_by)
     training = {name: rows.filter(~test) for name, rows in shares.items()}
     progress("Training together", 0)
-    models: dict[str, ModelFile | None] = {"model": simulate(training, settings)}
+    models: dict[str, ModelFile | None] = {"model": track_records.attach(simulate(training, settings), past)}
     if paper:
         progress("Training the paper's recipe", 0.2)
         models["paper's recipe"] = simulate(training, settings, recipe="paper")
@@ -60,21 +65,26 @@ def of_training(
 
 
 def _compare(models: dict[str, ModelFile | None], trained_on: int, rows: pl.DataFrame, settings: Settings) -> Report:
-    x, y, stocked = matrix(rows), rows[LABEL].to_numpy(), rows["national_inv"].to_numpy() > 0
+    y, stocked = rows[LABEL].to_numpy(), rows.select(track_records.IN_STOCK).to_series().to_numpy()
     if y.all() or not y.any():
         raise NotEnoughData("The test rows all have the same outcome, so no order of them is better than another.")
     report = Report(trained_on, len(y), int(y.sum()))
     for name, model in models.items():
-        scorer = BackorderScorer(model, settings.backorder)
-        p = scorer.probabilities(x)
+        scored = BackorderScorer(model, settings.backorder).labelled(rows)
+        p, fired = scored.probabilities, scored.calls > CLOSED
+        if stocked.any():
+            warnings = _warnings(y[stocked], p[stocked], fired[stocked])
+            report.in_stock.append({"model": name, **warnings, **_notice(rows.filter(stocked), fired[stocked])})
+        if not stocked.all():
+            report.empty.append({"model": name, **_warnings(y[~stocked], p[~stocked], fired[~stocked])})
         report.quality.append(
             {
                 "model": name,
                 "pr_auc": pr_auc(y, p),
                 "pr_auc_in_stock": pr_auc(y[stocked], p[stocked]) if y[stocked].any() else None,
                 "roc_auc": float(roc_auc_score(y, p)),
-                "f1": float(f1_score(y, p >= scorer.threshold)),
-                "alerted": float(np.mean(p >= scorer.threshold)),
+                "f1": f1(y, fired),
+                "alerted": float(fired.mean()),
                 "brier_skill": float(1 - np.mean((p - y) ** 2) / y.var()) if model else None,
             }
         )
@@ -85,6 +95,23 @@ def _compare(models: dict[str, ModelFile | None], trained_on: int, rows: pl.Data
             report.budgets.append({"model": name, "budget": f"{share:.1%}", **figures})
         report.calibration = report.calibration or _calibration(y, p)
     return report
+
+
+def _warnings(y: NDArray[np.bool_], p: Floats, fired: NDArray[np.bool_]) -> ReportLine:
+    return {
+        "rows": len(y),
+        "pr_auc": pr_auc(y, p) if y.any() else None,
+        "precision": float(y[fired].mean()) if fired.any() else None,
+        "recall": float(fired[y].mean()) if y.any() else None,
+        "f1": f1(y, fired),
+    }
+
+
+def _notice(rows: pl.DataFrame, fired: NDArray[np.bool_]) -> ReportLine:
+    """Only a series tells when an item ran out."""
+    happened, warned = len(days_of_notice(rows)), days_of_notice(rows.filter(fired))["notice"]
+    median = float(np.median(warned)) if len(warned) else None
+    return {"stock_outs": happened or None, "warned_of": len(warned) if happened else None, "days_of_notice": median}
 
 
 def hits(y: NDArray[np.bool_], p: Floats, alerts: int) -> float:
@@ -110,15 +137,16 @@ def _gain(
     name: str, past: pl.DataFrame, test: pl.DataFrame, together: ModelFile | None, settings: Settings
 ) -> ReportLine:
     """PR-AUC on the party's own test rows. A party with too little data to train alone has the plain rule."""
-    x, y = matrix(test), test[LABEL].to_numpy()
+    y = test[LABEL].to_numpy()
     line: ReportLine = {"party": name, "training_rows": len(past), "test_backorders": int(y.sum())}
     if not y.any():
         return line | dict.fromkeys(("alone_with", "alone", "together", "gain"))
     try:
         # Rows that stay at home need no noise.
         unshared = settings.federation.model_copy(update={"epsilon": None})
-        own = simulate({name: past}, settings.model_copy(update={"federation": unshared}))
+        own = track_records.attach(simulate({name: past}, settings.model_copy(update={"federation": unshared})), past)
     except NotEnoughData:
         own = None
-    alone, joint = (pr_auc(y, BackorderScorer(model, settings.backorder).probabilities(x)) for model in (own, together))
+    scorers = (BackorderScorer(model, settings.backorder) for model in (own, together))
+    alone, joint = (pr_auc(y, scorer.labelled(test).probabilities) for scorer in scorers)
     return line | {"alone_with": "model" if own else RULE, "alone": alone, "together": joint, "gain": joint - alone}

@@ -1,94 +1,81 @@
-"""Backorder risk for a batch of snapshots. The stream, `score` and `evaluate` all come through `Scorer`."""
+"""`score backorder`: a folder of tables replayed in time order, with an answer for each snapshot."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from purveyor.models.backorder import reasons
-from purveyor.models.backorder.network import Network, sigmoid
-from purveyor.models.backorder.snapshots import COLUMNS, Floats, cover_rule, days_of_cover, matrix, shortfall
+from purveyor.models.backorder.alerts import advice
+from purveyor.models.backorder.alerts.message import Alert, alerts
+from purveyor.models.backorder.alerts.scorer import BackorderScorer, Scored
+from purveyor.models.backorder.alerts.status import CLOSED
+from purveyor.models.backorder.alerts.supply import open_orders
+from purveyor.models.backorder.memory.replay import Replay
+from purveyor.models.backorder.snapshots import COLUMNS, matrix
 from purveyor.models.model_file import ModelFile
 from purveyor.schemas import topics
-from purveyor.schemas.outputs import SEVERITIES
+from purveyor.schemas.inputs import PurchaseOrder
 from purveyor.schemas.settings import Settings
-from purveyor.schemas.settings.backorder import BackorderSettings
-from purveyor.schemas.tables import Tables, table_of
+from purveyor.schemas.tables import Tables, table_of, to_messages
 
-__all__ = ["COLUMNS", "BackorderScorer", "matrix", "score"]
+__all__ = ["COLUMNS", "BackorderScorer", "latest", "matrix", "score"]
 
-RULE = "days-of-cover"
-_MODEL_STEPS = (0.1, 0.3, 0.5)  # the probabilities at which medium, high and critical begin
-_RULE_STEPS = (0.5, 0.75, 1.0)  # supply for the whole lead time, for a third of it, and none
 _SLICE = 20_000  # rows
 
 
-class BackorderScorer:
-    """An alert fires at a probability of `threshold` or more, and resolves under `clear`. No model is the rule."""
+def score(model: ModelFile | None, tables: Tables, settings: Settings) -> Iterator[Alert]:
+    """An answer for every snapshot, in the order given."""
+    run = _Run(model, tables, settings)
+    return run.answers(np.arange(len(run.replay.snapshots)))
 
-    def __init__(self, model: ModelFile | None, settings: BackorderSettings) -> None:
-        self._network = Network(model.tensors) if model else None
-        self.version = model.card.version if model else None
-        self.basis = "model" if model else RULE
-        if settings.threshold is not None:
-            threshold = settings.threshold
-        elif model is None:
-            threshold = 0.5  # a cost ratio needs real probabilities
-        else:
-            threshold = 1 / (1 + settings.cost_ratio) if settings.cost_ratio else model.tensors["threshold"][0]
-        # Exact as float32, so that a comparison comes out the same in either precision.
-        self.threshold = float(np.float32(threshold))
-        self.clear = float(np.float32(min(threshold / (2 - threshold), 0.8 * threshold)))  # half of the odds, or less
 
-    def probabilities(self, x: Floats) -> Floats:
-        """[rows, COLUMNS] to [rows]."""
-        return sigmoid(self._network.logits(x)) if self._network else cover_rule(x)
+def latest(model: ModelFile | None, tables: Tables, settings: Settings) -> Iterator[Alert]:
+    """An answer for each item's newest snapshot."""
+    run = _Run(model, tables, settings)
+    return run.answers(run.latest)
 
-    def explain(self, x: Floats, probabilities: Floats) -> list[dict[str, Any]]:
-        """For each row its severity, reasons, days_of_cover and shortfall. Only rows at the threshold have reasons."""
-        covers = days_of_cover(x)
-        firing = np.flatnonzero(probabilities >= self.threshold)
-        steps = np.array(_MODEL_STEPS if self._network else _RULE_STEPS, np.float32).searchsorted(
-            probabilities, "right"
+
+class _Run:
+    """Purchase orders and transfers tell of the present, so only an item's newest snapshot gets them."""
+
+    def __init__(self, model: ModelFile | None, tables: Tables, settings: Settings) -> None:
+        self.scorer, self.replay = BackorderScorer(model, settings.backorder), Replay(tables)
+        self.latest = self.replay.latest()
+        self._purchases: dict[str, list[PurchaseOrder]] = defaultdict(list)
+        purchases = table_of(topics.PURCHASE_ORDERS, tables).unique(
+            ("order_id", "sku"), keep="last", maintain_order=True
         )
-        explained: list[dict[str, Any]] = [
-            {"severity": SEVERITIES[step], "reasons": [], "days_of_cover": cover, "shortfall": short}
-            for step, cover, short in zip(steps.tolist(), _rounded(covers), _rounded(shortfall(x)), strict=True)
-        ]
-        if not firing.size:
-            return explained
-        facts = reasons.strongest(self._network, x[firing]) if self._network else None
-        rows = np.column_stack([x[firing], covers[firing]]).tolist()
-        for place, (index, values) in enumerate(zip(firing.tolist(), rows, strict=True)):
-            row = {name: value for name, value in zip((*COLUMNS, "cover"), values, strict=True) if value == value}
-            explained[index]["reasons"] = [fact.say(row) for fact in facts[place]] if facts else reasons.of_rule(row)
-        return explained
+        for order in to_messages(topics.PURCHASE_ORDERS, purchases):
+            self._purchases[order.sku].append(order)
+        self._transfers = self._find_transfers()
 
+    def answers(self, chosen: NDArray[Any]) -> Iterator[Alert]:
+        for some, scored in self._scored(chosen):
+            for row, alert in zip(some.tolist(), alerts(self.scorer, scored, self.replay.memory), strict=True):
+                alert["transfer"] = self._transfers.get(row)
+                yield alert
 
-def _rounded(values: np.ndarray[Any, Any]) -> list[float | None]:
-    return [value if value == value else None for value in values.astype(np.float64).round(1).tolist()]
-
-
-def score(model: ModelFile | None, tables: Tables, settings: Settings) -> Iterator[dict[str, Any]]:
-    """An undated row is as of now, as it would be if it were published."""
-    scorer, now = BackorderScorer(model, settings.backorder), datetime.now(UTC)
-    for table in table_of(topics.SNAPSHOTS, tables).iter_slices(_SLICE):
-        x = matrix(table)
-        probabilities = scorer.probabilities(x)
-        items = zip(*(table[name].to_list() for name in ("sku", "location", "as_of")), strict=True)
-        for (sku, location, as_of), probability, explained in zip(
-            items, probabilities.tolist(), scorer.explain(x, probabilities), strict=True
-        ):
-            status = "firing" if probability >= scorer.threshold else "resolved"
-            yield {
-                "id": topics.message_id(sku, location, as_of.isoformat() if as_of else probability, status),
-                "model_version": scorer.version,
-                "basis": scorer.basis,
-                "sku": sku,
-                "location": location,
-                "status": status,
-                "probability": probability,
-                "as_of": as_of or now,
-                **explained,
+    def _scored(self, chosen: NDArray[Any]) -> Iterator[tuple[NDArray[Any], Scored]]:
+        for start in range(0, len(chosen), _SLICE):
+            some = chosen[start : start + _SLICE]
+            rows = self.replay.rows(some)
+            on_order = {
+                row: open_orders(self._purchases[rows.skus[row]], rows.locations[row], self.replay.sole[some[row]])
+                for row in (np.flatnonzero(np.isin(some, self.latest)).tolist() if self._purchases else ())
             }
+            yield some, self.scorer(rows, on_order)
+
+    def _find_transfers(self) -> dict[int, object]:
+        skus = self.replay.snapshots["sku"][self.latest]
+        by_sku: dict[str, dict[str, tuple[int, float]]] = defaultdict(dict)
+        for some, scored in self._scored(self.latest[skus.is_duplicated().to_numpy()]):
+            rows, balances = scored.rows, advice.balances(scored.supply, scored.calls > CLOSED, self.scorer.settings)
+            for place in np.flatnonzero((balances != 0) & rows.locations.astype(bool) & ~rows.retired).tolist():
+                by_sku[rows.skus[place]][rows.locations[place]] = int(some[place]), float(balances[place])
+        return {
+            places[location][0]: transfer
+            for places in by_sku.values()
+            for location, transfer in advice.transfers([(name, units) for name, (_, units) in places.items()]).items()
+        }

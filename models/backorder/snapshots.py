@@ -1,4 +1,4 @@
-"""Inventory snapshots as a matrix, and the quantities that a planner reads off them."""
+"""Inventory snapshots as a matrix, with what is remembered of each item, and the quantities read off them."""
 
 import numpy as np
 import polars as pl
@@ -15,17 +15,58 @@ COLUMNS = tuple(
     for name, dtype in schema(InventorySnapshot).items()
     if dtype in (pl.Float64, pl.Boolean) and name not in (LABEL, "reserved_qty", "discontinued")
 )
-AT = {name: position for position, name in enumerate(COLUMNS)}
+STATED = (*COLUMNS, "reserved_qty")
+SPANS = ("short", "mid", "long")
+MEMORY = (
+    *(f"fall_{span}" for span in SPANS),  # units a day, while in stock and with no delivery
+    *(f"level_{span}" for span in SPANS),
+    *(f"deliveries_{span}" for span in SPANS),  # a day
+    *(f"empty_{span}" for span in SPANS),  # the share of readings
+    "fall_dispersion",  # the variance of a period's fall over its mean
+    "last_stock",
+    "lowest_stock",  # above zero
+    "share_fell_further",  # of the falls, those that would empty the shelf now
+    "share_unchanged",  # of the readings
+    "readings",
+    "refilled_at",  # the usual stock before a delivery
+    "refilled_by",  # the usual rise
+    "share_refilled_empty",  # the share of deliveries that came to an empty shelf
+    "days_since_delivery",
+    "days_since_fall",
+    "days_since_empty",
+    "days_since_stocked",
+    "days_between",  # readings
+    "order_rate",  # units on a day of usual season
+    "order_demand",  # units a day in the coming four weeks
+    "order_dispersion",
+    "days_since_order",
+)
+POOLED = ("location_record", "sku_record", "supplier_record")  # the share of stocked snapshots that went short
+INPUTS = (*STATED, *MEMORY, *POOLED)
+AT = {name: position for position, name in enumerate(INPUTS)}
 
 DAYS_A_MONTH = 365.25 / 12
 FORECASTS = {"forecast_3_month": 3, "forecast_6_month": 6, "forecast_9_month": 9}  # with the months that each covers
 SALES = {"sales_3_month": 3, "sales_1_month": 1, "sales_6_month": 6, "sales_9_month": 9}
-USUAL_LEAD_WEEKS = 4  # what the plain rule takes where the lead time is unknown
+DORMANT_DAYS = 60  # empty for so long, with no order, an item is no longer missed
+
+# Where `daily_demand` comes from.
+UNKNOWN, FROM_SNAPSHOT, FROM_ORDERS, FROM_FALLS = range(4)
 
 
 def matrix(table: pl.DataFrame) -> Floats:
-    """[rows, COLUMNS], with NaN for unknown and 0 or 1 for flags."""
-    return table.select(COLUMNS).cast(pl.Float32).to_numpy()
+    """[rows, INPUTS], with NaN for unknown and 0 or 1 for flags."""
+    x = np.full((len(table), len(INPUTS)), np.nan, np.float32, order="F")
+    for name in set(INPUTS).intersection(table.columns):
+        if table[name].null_count() < len(table):
+            x[:, AT[name]] = table[name].cast(pl.Float32).to_numpy()
+    x[:, AT["national_inv"]] = free_stock(x)
+    return x
+
+
+def free_stock(stated: Floats) -> Floats:
+    """What `national_inv` holds in a matrix: the units that are not promised to anybody."""
+    return stated[:, AT["national_inv"]] - np.fmax(stated[:, AT["reserved_qty"]], 0)
 
 
 def monthly(x: Floats, periods: dict[str, int]) -> Floats:
@@ -36,36 +77,40 @@ def monthly(x: Floats, periods: dict[str, int]) -> Floats:
     return rate
 
 
-def daily_demand(x: Floats) -> Floats:
-    """The greater of the nearest forecast and recent sales; NaN where neither is known."""
+def _stated_demand(x: Floats) -> Floats:
     a_month: Floats = np.maximum(np.fmax(monthly(x, FORECASTS), monthly(x, SALES)), 0)
     return np.divide(a_month, DAYS_A_MONTH, dtype=np.float32)
 
 
-def _position(x: Floats) -> Floats:
-    return x[:, AT["national_inv"]] + np.fmax(x[:, AT["in_transit_qty"]], 0)
+def demand_and_source(x: Floats) -> tuple[Floats, NDArray[np.int8]]:
+    """Units a day: the greater of the nearest forecast and recent sales, or else orders, or else falls in stock."""
+    demand = _stated_demand(x)
+    source = np.where(np.isnan(demand), UNKNOWN, FROM_SNAPSHOT).astype(np.int8)
+    empty = x[:, AT["national_inv"]] <= 0
+    for other, name in (FROM_ORDERS, "order_demand"), (FROM_FALLS, "fall_long"):
+        rate = x[:, AT[name]]
+        # An empty shelf sells nothing, whatever the demand.
+        better = (np.isnan(demand) & ~np.isnan(rate)) | (empty & (demand == 0) & (rate > 0))
+        demand[better], source[better] = rate[better], other
+    return demand, source
 
 
-def days_of_cover(x: Floats) -> NDArray[np.float64]:
-    """NaN where demand is unknown or zero."""
-    demand = daily_demand(x).astype(np.float64)
-    return np.maximum(x[:, AT["national_inv"]], 0) / np.where(demand > 0, demand, np.nan)
+def daily_demand(x: Floats) -> Floats:
+    """NaN where it is unknown."""
+    return demand_and_source(x)[0]
 
 
-def shortfall(x: Floats) -> Floats:
-    """Demand within the lead time, less stock and deliveries on their way. NaN where either is unknown."""
-    return np.maximum(daily_demand(x) * x[:, AT["lead_time"]] * 7 - _position(x), 0)
+def owed(x: Floats) -> Floats:
+    """Units that customers are waiting for. Negative stock and `local_bo_qty` may tell of the same ones."""
+    return np.fmax(np.fmax(x[:, AT["local_bo_qty"]], -x[:, AT["national_inv"]]), 0)
 
 
-def cover_rule(x: Floats) -> Floats:
-    """The plain rule: the share that `need` has of need plus supply, so 0.5 where cover equals the lead time.
-
-    Need is the demand within the lead time or, where demand is unknown, the minimum stock. With neither, only an
-    empty shelf is a risk. It orders items, and is not a calibrated probability.
-    """
-    lead_days = np.maximum(np.nan_to_num(x[:, AT["lead_time"]], nan=USUAL_LEAD_WEEKS) * 7, 1)
-    need = daily_demand(x) * lead_days
-    need = np.where(np.isnan(need), np.maximum(x[:, AT["min_bank"]], 0), need)
-    position = _position(x)
-    need = np.where(np.isnan(need), position <= 0, need) + np.maximum(-position, 0)
-    return np.divide(need, np.maximum(need + np.maximum(position, 0), 1e-30), dtype=np.float32)
+def out_of_stock(x: Floats) -> NDArray[np.bool_]:
+    """Nothing is free, and the item is wanted. Where nothing is known of demand, it is taken to be."""
+    out = x[:, AT["national_inv"]] <= 0
+    x = x[out]
+    asked_for = (_stated_demand(x) > 0) | (owed(x) > 0) | (x[:, AT["min_bank"]] > 0) | (x[:, AT["reserved_qty"]] > 0)
+    quiet_days = np.fmin(x[:, AT["days_since_stocked"]], x[:, AT["days_since_order"]])
+    stocked_lately = (x[:, AT["empty_long"]] < 1) & np.isnan(_stated_demand(x))
+    out[out] = asked_for | (~(quiet_days >= DORMANT_DAYS) & ((daily_demand(x) != 0) | stocked_lately))
+    return out

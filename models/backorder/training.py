@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from purveyor.models.backorder.coordinator import Coordinator, plan
 from purveyor.models.backorder.labels import item_hashes, labelled
+from purveyor.models.backorder.memory import track_records
 from purveyor.models.backorder.party import Party
 from purveyor.models.federated.privacy import Noise, NoisySums, epsilon
 from purveyor.models.kinds import NotEnoughData, Progress, silent
@@ -31,6 +32,7 @@ def train(
     progress("Labelling", 0)
     rows = training_rows(tables, settings)
     model = simulate(deal(rows, parties, split_by), settings, recipe=recipe, progress=progress)
+    model = track_records.attach(model, rows)
     span = rows.select(data_from=pl.col("as_of").min(), data_until=pl.col("as_of").max()).row(0, named=True)
     return replace(model, card=model.card.model_copy(update=span | {"rows": len(rows)}))
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from purveyor.schemas.settings import Settings
     from purveyor.streams.alerts.search import OpenAlerts, Suppliers
 
-app = typer.Typer(help="List and snooze open backorder alerts.", no_args_is_help=True)
+app = typer.Typer(help="List, snooze and close backorder alerts.", no_args_is_help=True)
 SeverityChoice = StrEnum("SeverityChoice", ["critical", "high", "medium", "low"])
 Sku = Annotated[str, typer.Argument(help="The item.")]
 Location = Annotated[str | None, typer.Option(help="One location; otherwise all at which its alert is open.")]
@@ -86,6 +86,25 @@ def snooze(
 def wake(sku: Sku, settings: "Settings", location: Location = None) -> None:
     """End a snooze now."""
     _set(settings, sku, location, _duration("0s"))
+
+
+@app.command()
+@with_settings
+def close(
+    sku: Sku,
+    settings: "Settings",
+    location: Annotated[str | None, typer.Option(help="One location; otherwise all that have the item.")] = None,
+) -> None:
+    """Retire an item: close its alert and forget its past. A new snapshot brings it back."""
+    from purveyor.ops.cli.reaching import run
+    from purveyor.ops.cli.terminal import plain
+    from purveyor.ops.servers.discovery import connected
+    from purveyor.streams.alerts.retiring import retire
+
+    settings = connected(settings)
+    for place, done in run(settings, retire(settings, sku, location)).items():
+        outcome = "is retired" if done else "will be retired as soon as a worker gets to it"
+        typer.echo(plain(f"{sku}{f' at {place}' if place else ''} {outcome}."), err=True)
 
 
 def _set(settings: "Settings", sku: str, location: str | None, end: timedelta | datetime) -> None:

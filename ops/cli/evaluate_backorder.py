@@ -29,7 +29,7 @@ def backorder(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Backorder risk beside days of cover: ranking, alert budgets, calibration, and what each party gains."""
+    """Backorder risk beside days of cover: warnings, their notice, calibration, and what each party gains."""
     import msgspec
 
     from purveyor.models.backorder import report
@@ -56,7 +56,9 @@ def backorder(
         f" of which {result.test_backorders:,} went on backorder.\n"
     )
     sections = {
-        "Quality": result.quality,
+        "Warnings for items in stock": result.in_stock,
+        "Items that were already empty": result.empty,
+        "All rows": result.quality,
         "If only the riskiest rows alert": result.budgets,
         "Calibration": result.calibration,
         "PR-AUC on each party's own test rows": result.parties,

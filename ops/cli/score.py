@@ -12,6 +12,7 @@ from purveyor.ops.cli.options import JsonFlag, KindArgument, with_settings
 from purveyor.schemas.errors import UserError
 
 if TYPE_CHECKING:
+    from purveyor.models.model_file import ModelFile
     from purveyor.ops.cli.file_reader import FileReader
     from purveyor.schemas.settings import Settings
 
@@ -37,17 +38,8 @@ def score(
     import msgspec
 
     from purveyor.models.kinds import KINDS
-    from purveyor.models.model_file import ModelFile
-    from purveyor.ops.servers.discovery import beside_up
-    from purveyor.streams.registry.files import ModelFiles
 
-    if model is not None:
-        chosen = ModelFile.read(model, kind)
-    elif version := (shelf := ModelFiles(beside_up(settings))).releases(kind).serving:
-        chosen = shelf.model(kind, version)
-    else:
-        chosen = None
-        typer.echo(f"No {kind} model is published and --model is not given, so the plain rule answers.", err=True)
+    chosen = chosen_model(kind, model, settings)
     if out and out.resolve() in (path.resolve() for path in paths):
         raise UserError(f"--out would overwrite {out}.")
     results = KINDS[kind].scoring.score(chosen, reader.tables(paths, KINDS[kind].scores_from), settings)
@@ -71,3 +63,18 @@ def score(
             title, shown = "The first answers", list(islice(results, _SHOWN))
         terminal.out.print(render(KINDS[kind].answers_on.name, shown, title=title, most=3))
         terminal.err.print("For all of them, pipe this command or give --out FILE.xlsx.")
+
+
+def chosen_model(kind: str, path: Path | None, settings: "Settings") -> "ModelFile | None":
+    """The file, or else the published model, or else None for the plain rule."""
+    from purveyor.models.model_file import ModelFile
+    from purveyor.ops.servers.discovery import beside_up
+    from purveyor.streams.registry.files import ModelFiles
+
+    if path is not None:
+        return ModelFile.read(path, kind)
+    files = ModelFiles(beside_up(settings))
+    if version := files.releases(kind).serving:
+        return files.model(kind, version)
+    typer.echo(f"No {kind} model is published and --model is not given, so the plain rule answers.", err=True)
+    return None

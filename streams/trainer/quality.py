@@ -7,7 +7,9 @@ import numpy as np
 import polars as pl
 
 from purveyor.models import ranking_metrics
-from purveyor.models.backorder.labels import labelled
+from purveyor.models.backorder.evaluation import days_of_notice
+from purveyor.models.backorder.labels import SHORT_AT, labelled
+from purveyor.models.backorder.memory.track_records import IN_STOCK
 from purveyor.models.backorder.snapshots import LABEL
 from purveyor.models.drift import drift
 from purveyor.models.kinds import KINDS
@@ -102,14 +104,19 @@ def _recommendations(
 
 
 def _alerts(answers: pl.DataFrame, tables: Tables, settings: Settings, releases: Releases) -> dict[str, pl.DataFrame]:
-    """Of the alerts that fired, the share that came true; of the backorders, the share that had an alert open."""
+    """Of the alerts that opened, the share that came true; of the backorders, the share that had an alert open.
+
+    Items that were already empty are counted apart, since a warning of those takes no skill.
+    """
     item, place = ["sku", "location"], pl.col("location").fill_null("")
     # A snapshot may be sent again as history, with its outcome.
     asked = table_of(topics.SNAPSHOTS, tables).filter(~pl.col("history")).select("sku", place, "as_of", RECEIVED_AT)
-    known = labelled(tables, settings.backorder).select("sku", place, "as_of", LABEL)
+    known = labelled(tables, settings.backorder, memory=False)
+    known = known.select("sku", place, "as_of", LABEL, SHORT_AT, "national_inv", "reserved_qty")
     cases = asked.join(known, on=[*item, "as_of"]).sort("as_of")
     alerts = answers.select("sku", place, "as_of", "model_version", firing=pl.col("status") == "firing")
-    fired = alerts.filter("firing").join(cases, on=[*item, "as_of"], maintain_order="left")
+    opened = pl.col("firing") & ~pl.col("firing").shift(fill_value=False).over(item)
+    fired = alerts.filter(opened).join(cases, on=[*item, "as_of"], maintain_order="left")
 
     served = [(release.at, release.version) for release in releases.history]
     versions = pl.DataFrame(served, {RECEIVED_AT: TIME, "model_version": pl.String}, orient="row")
@@ -120,10 +127,13 @@ def _alerts(answers: pl.DataFrame, tables: Tables, settings: Settings, releases:
         .sort(RECEIVED_AT)
         .join_asof(versions.sort(RECEIVED_AT), on=RECEIVED_AT)
     )
-    return {
-        "precision": fired.select("model_version", value=LABEL),
-        "recall": backorders.select("model_version", value=pl.col("firing").fill_null(False)),
-    }
+    figures = {"days_of_notice": days_of_notice(backorders.filter("firing")).select("model_version", value="notice")}
+    for ending, own in ("", IN_STOCK), ("_when_empty", ~IN_STOCK):
+        figures[f"precision{ending}"] = fired.filter(own).select("model_version", value=LABEL)
+        figures[f"recall{ending}"] = backorders.filter(own).select(
+            "model_version", value=pl.col("firing").fill_null(False)
+        )
+    return figures
 
 
 _CASES: dict[str, Callable[[pl.DataFrame, Tables, Settings, Releases], dict[str, pl.DataFrame]]] = {

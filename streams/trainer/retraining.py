@@ -79,10 +79,12 @@ class Retraining:
         trial, suspect = self._trial(), self.task.suspect
         model, ours, left_out = self._candidate(trial)
         self.progress("Judging the candidate", 0.5)
-        rivals = [gate.Rival("plain", "the plain rule", self._judge(None, trial))]
+        rivals = [gate.Rival("plain", "the plain rule", self._judge(None, trial), serves=self.serving is None)]
         rivals = [*self._incumbent(trial, model), *rivals]
         chance = self._judge(model, trial, shuffled=True)
         verdict = gate.decide(self.kind.figure, ours, chance, rivals, self._usual_skill())
+        if review := getattr(self.kind.evaluation, "review", None):
+            verdict = review(verdict, model, rivals, trial.recent, self.settings)
 
         until, tables = self._received_until(), without(self.tables, left_out)
         if verdict.fault is None:
@@ -156,8 +158,8 @@ class Retraining:
                 stand_in = self._train(its_past, "Stand-in for the serving model: ", 0.5, 0.55)
             except NotEnoughData:
                 return []
-            return [gate.Rival("serving", f"the data of {model.card.version}", self._judge(stand_in, trial))]
-        return [gate.Rival("serving", model.card.version, self._judge(model, trial))]
+            return [gate.Rival("serving", f"the data of {model.card.version}", self._judge(stand_in, trial), stand_in)]
+        return [gate.Rival("serving", model.card.version, self._judge(model, trial), model)]
 
     def _holds_its_files(self, model: ModelFile, trial: Trial, candidate: ModelFile) -> bool:
         """Whether a model from files may have learned the recent cases, and has little else that the archive lacks."""
@@ -236,7 +238,7 @@ class Retraining:
         """Of what can be learned from, in any order. Events and snapshots that await an outcome are no part of it."""
         tables = dict(self.tables)
         if self.kind.name == "backorder":
-            tables = {"labelled": labelled(tables, self.settings.backorder)}
+            tables = {"labelled": labelled(tables, self.settings.backorder, memory=False)}
         elif self.kind.name == "suppliers" and topics.EVENTS.name in tables:
             tables[topics.EVENTS.name] = tables[topics.EVENTS.name].join(outcomes(tables), on="event_id", how="semi")
         contents = (table.drop(RECEIVED_AT, KNOWN_AT, SETTLED_AT, strict=False) for table in tables.values())

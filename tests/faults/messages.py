@@ -1,29 +1,32 @@
 """Endless numbered messages of the three jobs, and what is due for them.
 
 They are made so that timing cannot change an answer. Each key stays on one partition. A buyer sends orders or lists
-products, never both, since two topics have no order between them. For the same reason, participations are in
-events that never come. Both backorder models put each snapshot on the same
-side of their thresholds, so the alerts are the same whenever a swap comes.
+products, never both, since two topics have no order between them. For the same reason, participations are in events
+that never come. Both backorder models make the same call on each snapshot, so the alerts are the same whenever a swap
+comes, and a SKU's snapshots are too far apart to be a swing.
 """
 
 import random
 from collections import Counter, deque
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+import polars as pl
 
-from purveyor.models.backorder.scoring import COLUMNS, BackorderScorer, matrix
+from purveyor.models.backorder.alerts.status import CLOSED, CRITICAL, MEDIUM, NEAR, SAFE
+from purveyor.models.backorder.scoring import COLUMNS, BackorderScorer
 from purveyor.ops.demo import END
 from purveyor.schemas import topics
+from purveyor.schemas.outputs import SEVERITIES
 from purveyor.schemas.settings.backorder import BackorderSettings
-from purveyor.streams.state.alerts import BETWEEN, HIGH, LOW
 from tests.faults.versions import generated
 
 PARTITIONS = 6
-_MARGIN = 1e-3  # a probability moves by under 1e-5 with the batch that it is in
+_MARGIN = 0.01  # of the threshold; a probability moves by under 1e-5 with the batch that it is in
+_FIRST, _STEP = datetime(1985, 1, 1, 12, tzinfo=UTC), timedelta(days=5)
 _POISON = (b"\xff\x00{", b"[]", b'{"nothing": 1}', b'{"sku": "cut', b"[" * 5000, b"\x00\x00\x00\x00\x07not JSON")
 _ASKING = (topics.SNAPSHOTS, topics.EVENTS, topics.ORDERS, topics.PRODUCTS, topics.PARTICIPATIONS)
 
@@ -47,18 +50,17 @@ def directories():
     return [_message(topic, *entry) for topic in (topics.SUPPLIERS, topics.ITEMS) for entry in enumerate(_rows(topic))]
 
 
-def _stock_by_level(models):
-    """The ends of snapshots' JSON, by the level that every one of the models gives them."""
-    table = generated()[topics.SNAPSHOTS.name]
-    levels = []
+def _stock_by_call(models):
+    """The ends of snapshots' JSON, by the call that every one of the models makes."""
+    table, calls = generated()[topics.SNAPSHOTS.name].filter(pl.col("national_inv") != 0), []
     for model in models:
-        scorer = BackorderScorer(model, BackorderSettings())
-        risk = scorer.probabilities(matrix(table))
-        levels += [np.searchsorted([scorer.clear, scorer.threshold], risk + side) for side in (-_MARGIN, _MARGIN)]
-    agreed = {level: table.filter((np.array(levels) == level).all(axis=0)) for level in (LOW, BETWEEN, HIGH)}
+        usual = BackorderScorer(model, BackorderSettings()).threshold
+        for side in 1 - _MARGIN, 1 + _MARGIN:
+            calls.append(BackorderScorer(model, BackorderSettings(threshold=usual * side)).labelled(table).calls)
+    agreed = {call: table.filter((np.array(calls) == call).all(axis=0)) for call in (SAFE, NEAR, MEDIUM, CRITICAL)}
     return {
-        level: [msgspec.json.encode(row)[1:] for row in rows.select(COLUMNS).head(2000).to_dicts()]
-        for level, rows in agreed.items()
+        call: [msgspec.json.encode(row)[1:] for row in rows.select(COLUMNS).head(2000).to_dicts()]
+        for call, rows in agreed.items()
     }
 
 
@@ -67,7 +69,7 @@ class Messages:
 
     def __init__(self, seed, backorder_models, skus, one_in):
         self._rng, self._one_in = random.Random(seed), one_in
-        self._stock = _stock_by_level(backorder_models)
+        self._stock = _stock_by_call(backorder_models)
         catalogue = generated()[topics.ITEMS.name]["item_id"].to_list()[:12]  # their alerts name suppliers
         self._skus = [*catalogue, *(f"SKU-{number}" for number in range(len(catalogue), skus))]
         self._events = _rows(topics.EVENTS, "participants", "winners")
@@ -75,7 +77,7 @@ class Messages:
         self._suppliers = generated()[topics.SUPPLIERS.name]["supplier_id"].to_list()
         self._numbers = {topic: count() for topic in _ASKING}
         self._next, self._recent, self._newest = count(), deque(maxlen=5000), {}
-        self.alerts, self.open = [], set()  # due, as (sku, status, as_of), and the SKUs that are left firing
+        self.alerts, self.open = [], {}  # due, as (sku, severity, as_of), and the level of each SKU that is firing
         self.events, self.buyers, self.poison = [], Counter(), Counter()
 
     def take(self, size):
@@ -96,11 +98,18 @@ class Messages:
         return again
 
     def late(self):
-        """Snapshots older than their SKU's newest, each of which would change its status."""
+        """Snapshots older than their SKU's newest, which would change its status. None is the last of its day."""
         late = []
         for index in self._rng.sample(sorted(self._newest), min(200, len(self._newest))):
-            level = LOW if self._skus[index] in self.open else HIGH
-            late.append(self._encode(self._skus[index], index, self._newest[index] - self._rng.randint(1, 9), level))
+            call = SAFE if self._skus[index] in self.open else CRITICAL
+            late.append(
+                self._encode(
+                    self._skus[index],
+                    index,
+                    self._newest[index] - self._rng.randint(0, min(9, self._newest[index])) - 0.01,
+                    call,
+                )
+            )
         return late
 
     def poisoned(self):
@@ -113,24 +122,27 @@ class Messages:
         first = next(self._next) * 100
         skus = {number: f"transacted-{number}" for number in range(first, first + 2 * PARTITIONS)}
         if committed:
-            self.open.update(skus.values())
-            self.alerts += [(sku, "firing", END) for sku in skus.values()]
-        return [self._encode(sku, number, 0, HIGH) for number, sku in skus.items()]
+            self.open |= dict.fromkeys(skus.values(), CRITICAL)
+            self.alerts += [(sku, "critical", _FIRST) for sku in skus.values()]
+        return [self._encode(sku, number, 0, CRITICAL) for number, sku in skus.items()]
 
-    def _encode(self, sku, index, second, level):
-        start = f'{{"sku":"{sku}","as_of":"{(END + timedelta(seconds=second)).isoformat()}",'.encode()
-        return Message(topics.SNAPSHOTS.name, index % PARTITIONS, sku, start + self._rng.choice(self._stock[level]))
+    def _encode(self, sku, index, step, call):
+        start = f'{{"sku":"{sku}","as_of":"{(_FIRST + step * _STEP).isoformat()}",'.encode()
+        return Message(topics.SNAPSHOTS.name, index % PARTITIONS, sku, start + self._rng.choice(self._stock[call]))
 
     def _snapshot(self):
         number = next(self._numbers[topics.SNAPSHOTS])
-        index, draw = number % len(self._skus), self._rng.random()
-        sku, self._newest[index] = self._skus[index], number
-        firing = sku in self.open
-        level = HIGH if draw < (0.3 if firing else 0.01) else BETWEEN if draw > 0.8 else LOW
-        if level == (LOW if firing else HIGH):
-            self.open ^= {sku}
-            self.alerts.append((sku, "resolved" if firing else "firing", END + timedelta(seconds=number)))
-        return self._encode(sku, index, number, level)
+        (step, index), draw = divmod(number, len(self._skus)), self._rng.random()
+        sku, self._newest[index] = self._skus[index], step
+        before = self.open.pop(sku, CLOSED)
+        call = (
+            self._rng.choice((MEDIUM, CRITICAL)) if draw < (0.3 if before else 0.01) else NEAR if draw > 0.8 else SAFE
+        )
+        if level := min(before, MEDIUM) if call == NEAR else max(call, CLOSED):
+            self.open[sku] = level
+        if level != before:
+            self.alerts.append((sku, SEVERITIES[level], _FIRST + step * _STEP))
+        return self._encode(sku, index, step, call)
 
     def _event(self):
         number = next(self._numbers[topics.EVENTS])

@@ -7,22 +7,27 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
+from purveyor.models.backorder.memory.records import HEAD, heads_of
 from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, INPUTS, RANKINGS, RECOMMENDATIONS
 from purveyor.streams.archive import read_archive
-from purveyor.streams.state.alerts import HIGH
 from purveyor.streams.state.redis import redis_key
 from tests.running import Subscriber
 
 PUBLISHED = (ALERTS, RANKINGS, RECOMMENDATIONS, DEAD_LETTERS)
-_OPEN, _CLOSED = "alerts:open", "alerts:closed"
+_OPEN = "alerts:open"
+# The other keys are caches and signs of life.
 _STATE = (
     "ledger",
-    "alerts",
+    _OPEN,
+    "alerts:outbox",
+    "stock:items",
+    "demand:series",
+    "demand:calendar",
     "activity",
     "recent",
     "buyers",
     "popular-items",
-)  # the other keys are caches and signs of life
+)
 
 
 @dataclass(frozen=True)
@@ -68,14 +73,26 @@ def _state(site):
         for field, value in readers[client.type(key)](key).items()
         if not field.startswith(b"restore-")  # left in a ledger by a worker that was killed during a restore
     }
-    # After its stamp, all that an entry of `seen` says is whether the item is firing.
-    return state | {place: (seen[:-1], seen[-1] == HIGH) for place, seen in state.items() if place[0] == "alerts:seen"}
+    return {place: _LASTING.get(place[0], lambda value: value)(value) for place, value in state.items()}
+
+
+def _of_record(record):
+    """Its newest snapshot, readings and alert. The rest depends on when it was last judged."""
+    (head,) = heads_of([record])
+    status = head["mark"]["status"][["level", "number", "notice", "changed_at"]]
+    return head["mark"]["stamp"].item(), status.item(), head["stated"].tobytes(), record[HEAD.itemsize :]
+
+
+_LASTING = {
+    "stock:items": _of_record,
+    _OPEN: lambda alert: {name: json.loads(alert)[name] for name in ("sku", "id", "severity")},
+}
 
 
 def unmet(outcome, messages, settings):
     """Differences from what the input alone says is due. These would show in a run without faults too."""
     alerts, rankings, recommendations, letters = (outcome.outputs[topic.name].values() for topic in PUBLISHED)
-    changes = [(alert["sku"], alert["status"], datetime.fromisoformat(alert["as_of"])) for alert in alerts]
+    changes = [(alert["sku"], alert["severity"], datetime.fromisoformat(alert["as_of"])) for alert in alerts]
     yield from _tally("alerts", changes, messages.alerts)
     yield from _tally("rankings", [ranking["event_id"] for ranking in rankings], messages.events)
     yield from _tally("recommendations", [one["buyer_id"] for one in recommendations], messages.buyers)
@@ -85,10 +102,10 @@ def unmet(outcome, messages, settings):
     for sku, _, as_of in changes:
         times[sku].append(as_of)
     yield from _some("SKUs have alerts out of order", [sku for sku, own in times.items() if own != sorted(own)])
-    still_open = [json.loads(alert)["sku"] for (key, _), alert in outcome.state.items() if key == _OPEN]
-    yield from _tally("open alerts in Redis", still_open, messages.open)
+    still_open = [alert["sku"] for (key, _), alert in outcome.state.items() if key == _OPEN]
+    yield from _tally("open alerts in Redis", still_open, list(messages.open))
     firing = [sku for sku, alert in outcome.last_alerts.items() if alert["status"] == "firing"]
-    yield from _tally("open alerts on the topic", firing, messages.open)
+    yield from _tally("open alerts on the topic", firing, list(messages.open))
 
 
 def differences(outcome, references):
@@ -102,9 +119,7 @@ def differences(outcome, references):
         yield from _tally(f"archived {name}", outcome.archive.get(name, []), usual.archive.get(name, []))
     yield from _tally("entries in Redis", list(outcome.state), list(usual.state))
     wrong = [
-        _wrong(ALERTS.name, json.loads(value), references)
-        if place[0] in (_OPEN, _CLOSED) and json.loads(value)["id"] == json.loads(usual.state[place])["id"]
-        else (value != usual.state[place] and (place, value, usual.state[place]))
+        value != usual.state[place] and (place, value, usual.state[place])
         for place, value in outcome.state.items()
         if place in usual.state
     ]

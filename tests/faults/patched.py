@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from dataclasses import replace
 
 from purveyor.ops.cli.main import main
 from purveyor.streams.agents.backorder import Backorder
@@ -23,7 +24,7 @@ def acknowledging_early():
 
     async def hasty(feed):
         async for batch in batches(feed):
-            await feed._commit(type(feed._assignment)([], batch.ends, {}))
+            await feed._commit(replace(feed._assignment, done=batch.ends, committed={}))
             yield batch
 
     Feed.batches = hasty
@@ -33,13 +34,13 @@ def with_a_troubled_model():
     prepare = Backorder.prepare
 
     def troubled(job, batch):
-        scored = prepare(job, batch)
-        if RAISES in scored.skus:
+        work = prepare(job, batch)
+        if RAISES in work.skus:
             raise ArithmeticError("the model cannot score this")
-        busy_until = time.monotonic() + SLOW_SECONDS * (SLOW in scored.skus)
+        busy_until = time.monotonic() + SLOW_SECONDS * (SLOW in work.skus)
         while time.monotonic() < busy_until:
             pass
-        return scored
+        return work
 
     Backorder.prepare = troubled
 
@@ -50,7 +51,7 @@ def holding_up_an_alert():
 
     async def held_up(job, batch, work):
         reply = await answer(job, batch, work)
-        if work.skus == [HELD_UP] and reply.outputs:
+        if list(work.skus) == [HELD_UP] and reply.outputs:
             os.kill(os.getpid(), signal.SIGSTOP)
         return reply
 

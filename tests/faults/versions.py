@@ -2,10 +2,13 @@
 
 from functools import cache
 
+import polars as pl
+
 from purveyor.models.kinds import KINDS
 from purveyor.models.model_file import ModelFile
 from purveyor.ops.demo import catering, freight, stock
 from purveyor.schemas.settings import Settings
+from purveyor.schemas.tables import TIME
 
 VERSIONS = ("earlier", "later")
 
@@ -26,6 +29,8 @@ def _model(kind, version, folder):
     if not file.exists():
         main, *_ = names = [topic.name for topic in KINDS[kind].learns_from]
         tables = {name: table for name, table in generated().items() if name in names}
+        if kind == "backorder":  # with no item's past, so that a snapshot alone decides what is due
+            tables = {main: tables[main].with_columns(as_of=pl.lit(None, TIME))}
         if version == VERSIONS[0]:
             tables[main] = tables[main].head(len(tables[main]) * 4 // 5)
         model = KINDS[kind].training.train(tables, Settings())

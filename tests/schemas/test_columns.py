@@ -52,7 +52,7 @@ values = (
 def test_columns_agree_with_the_model(values):
     slow, quick = decode(SNAPSHOTS, values), DECODER(values)
     assert quick.rejected == {at: result.reason for at, result in enumerate(slow) if isinstance(result, Rejected)}
-    assert quick.positions.tolist() == [at for at in range(len(values)) if at not in quick.rejected]
+    assert quick.positions.tolist() == [at for at, result in enumerate(slow) if isinstance(result, SNAPSHOTS.message)]
     assert DECODER.table(quick).equals(to_table(SNAPSHOTS, [slow[at] for at in quick.positions]))
 
 

@@ -1,13 +1,18 @@
+import asyncio
 import json
 import signal
+import time
 from base64 import b64decode
+from pathlib import Path
 
 import redis
+from confluent_kafka import Consumer, TopicPartition
 
 from purveyor.schemas.outputs import BackorderAlert, DeadLetter
-from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, HISTORY_HEADER, SNAPSHOTS
+from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, HISTORY_HEADER, ITEMS, ORDERS, PURCHASE_ORDERS, SNAPSHOTS
+from purveyor.streams.kafka.cluster import ensure_topics
 from purveyor.streams.state.alerts import open_alerts_key
-from tests.running import Subscriber, producer, running, send, wait_for
+from tests.running import Subscriber, producer, purveyor, running, send, wait_for
 
 EMPTY, MIDDLING, AMPLE = 0, 130, 5000  # units in stock, against 100 a month and a lead time of a month
 
@@ -40,9 +45,15 @@ def settled(settings, alerts, name="last"):
 def test_alerts_follow_the_newest_snapshot_and_bad_messages_are_buried(settings):
     with running(settings) as worker:
         alerts, letters = Subscriber(settings, ALERTS), Subscriber(settings, DEAD_LETTERS)
-        stocks = [AMPLE, EMPTY, EMPTY, MIDDLING, EMPTY, AMPLE, MIDDLING, EMPTY]
-        bad = [b"\xff{", b'{"sku": "x"}', b"[]", None]
-        send(settings, SNAPSHOTS, [*(snapshot("swings", stock, day) for day, stock in enumerate(stocks, 1)), *bad])
+        stocks = {1: AMPLE, 2: EMPTY, 3: EMPTY, 20: AMPLE, 21: MIDDLING, 26: EMPTY}
+        bad = [
+            b"\xff{",
+            b'{"sku": "x"}',
+            b"[]",
+            None,
+            json.dumps(snapshot("swings", AMPLE, as_of="2072-01-01")).encode(),
+        ]
+        send(settings, SNAPSHOTS, [*(snapshot("swings", stock, day) for day, stock in stocks.items()), *bad])
         send(settings, SNAPSHOTS, [snapshot("late", AMPLE, 9), snapshot("late", EMPTY, 2)])
         send(settings, SNAPSHOTS, [snapshot("corrected", stock) for stock in (EMPTY, AMPLE, EMPTY)])
         send(settings, SNAPSHOTS, [snapshot("two", EMPTY, location="a"), snapshot("two", AMPLE, 2, location="b")])
@@ -58,7 +69,7 @@ def test_alerts_follow_the_newest_snapshot_and_bad_messages_are_buried(settings)
             end()
         found = settled(settings, alerts)
 
-        assert story(found, "swings") == [("firing", 2), ("resolved", 6), ("firing", 8)]
+        assert story(found, "swings") == [("firing", 2), ("resolved", 20), ("firing", 26)]
         assert story(found, "corrected") == [("firing", 1), ("resolved", 1), ("firing", 1)]
         assert story(found, "two") == story(found, "committed") == [("firing", 1)]
         assert not {"late", "labelled", "history", "aborted"} & {alert["sku"] for alert in found}
@@ -69,7 +80,8 @@ def test_alerts_follow_the_newest_snapshot_and_bad_messages_are_buried(settings)
 
         buried = [DeadLetter(**letter) for letter in letters.until(len(bad))]
         assert {letter.value and b64decode(letter.value) for letter in buried} == set(bad)
-        assert any("national_inv: Field required" in letter.reason for letter in buried)
+        for reason in "national_inv: Field required", "2072-01-01 is more than 2 days in the future":
+            assert any(reason in letter.reason for letter in buried)
 
         worker.send_signal(signal.SIGTERM)
         assert worker.wait(20) == 0
@@ -102,14 +114,102 @@ def test_lost_state_comes_back_and_no_open_alert_fires_again(settings):
 
 
 def test_a_worker_killed_in_mid_stream_loses_no_alert(settings):
+    expected = {f"s{n}" for n in range(0, 60_000, 5)}
     with running(settings) as worker:
         alerts = Subscriber(settings, ALERTS)
         settled(settings, alerts)
         worker.send_signal(signal.SIGSTOP)
         send(settings, SNAPSHOTS, (snapshot(f"s{n}", AMPLE if n % 5 else EMPTY) for n in range(60_000)))
-        worker.send_signal(signal.SIGCONT)
-        alerts.until(10)
-    expected = {f"s{n}" for n in range(0, 60_000, 5)}
+        # It runs in short spells, so that the kill cannot come too late.
+        while len(alerts.messages) <= settings.partitions:
+            worker.send_signal(signal.SIGCONT)
+            time.sleep(0.02)
+            worker.send_signal(signal.SIGSTOP)
+            alerts.poll(0.02)
+            assert worker.poll() is None
+    while (seen := len(alerts.records)) and (alerts.poll(0.5) or len(alerts.records) > seen):
+        pass
+    assert 0 < len(expected & {alert["sku"] for alert in alerts.messages}) < len(expected)
     with running(settings):
         found = settled(settings, alerts, "again")
     assert sorted(alert["sku"] for alert in found if alert["sku"].startswith("s")) == sorted(expected)
+
+
+def shown(settings):
+    with redis.Redis.from_url(settings.redis.get_secret_value()) as client:
+        return {alert["sku"]: alert for alert in map(json.loads, client.hvals(open_alerts_key(settings)))}
+
+
+def test_from_counts_orders_and_a_catalogue_to_advice_as_score_gives_it(settings, tmp_path):
+    here, client = {"location": "Lyon"}, redis.Redis.from_url(settings.redis.get_secret_value())
+    given = {
+        ITEMS: [{"item_id": sku, "name": sku.title(), "lead_time": 2, "unit_cost": 2} for sku in ("bolt", "nut")],
+        ORDERS: [
+            {"buyer_id": f"b{n % 3}", "ordered_at": f"2026-02-{n // 2 + 1:02}T12:00:00Z", "lines": lines} | here
+            for n, lines in enumerate([[{"item_id": "bolt", "quantity": 5}, {"item_id": "nut", "quantity": 1}]] * 56)
+        ],
+        SNAPSHOTS: [
+            {"sku": "bolt", "national_inv": 45, "as_of": "2026-03-01"} | here,
+            {"sku": "nut", "national_inv": 35, "as_of": "2026-03-01"} | here,
+            snapshot("bolt", AMPLE, location="Metz"),
+            snapshot("BOLT", EMPTY, **here),
+        ],
+        PURCHASE_ORDERS: [{"order_id": "PO-1", "sku": "bolt", "quantity": 20, "due_at": "2026-03-10"} | here],
+    }
+    for topic, messages in given.items():
+        (tmp_path / f"{topic.name}.jsonl").write_text("\n".join(map(json.dumps, messages)))
+    by_score = {
+        (line["sku"], line["location"]): line
+        for line in map(json.loads, purveyor("plan", tmp_path).stdout.splitlines())
+    }
+    bolt = by_score["bolt", "Lyon"]
+    assert (bolt["expedite"], bolt["transfer"]["location"], round(bolt["daily_demand"])) == ("PO-1", "Metz", 10)
+
+    def agrees(alert, line):
+        names = "name", "severity", "daily_demand", "runs_out_on", "order_quantity", "expedite", "transfer"
+        return all(alert.get(name) == line[name] for name in names)
+
+    with running(settings):
+        alerts = Subscriber(settings, ALERTS)
+        for topic in SNAPSHOTS, PURCHASE_ORDERS, ITEMS, ORDERS, ORDERS:  # the orders come late, and twice
+            send(settings, topic, given[topic])
+        wait_for(lambda: agrees(shown(settings).get("bolt", {}), bolt), shown=lambda: shown(settings))
+        assert "BOLT is also published as bolt" in shown(settings)["BOLT"]["reasons"][-1]
+
+        client.delete(*client.keys(f"{settings.prefix}*"))
+        wait_for(lambda: agrees(shown(settings).get("bolt", {}), bolt), shown=lambda: shown(settings))
+        lines = [json.loads(line) for line in purveyor("plan").stdout.splitlines()]
+        assert len(lines) == len(by_score) == 3
+        assert all(agrees(line, by_score[line["sku"], line["location"]]) for line in lines)
+
+        assert "BOLT at Lyon is retired" in purveyor("alerts", "close", "BOLT").stderr
+        send(settings, ITEMS, [given[ITEMS][0] | {"discontinued": True}])
+        alerts.until(lambda messages: sum(alert["change"] == "closed" for alert in messages) == 2)
+        assert not shown(settings)
+
+
+def test_the_first_releases_state_is_taken_over_and_what_it_had_wrong_is_put_right(settings):
+    stored = json.loads((Path(__file__).parents[1] / "released" / "alert-state.json").read_text())
+    client = redis.Redis.from_url(settings.redis.get_secret_value())
+    asyncio.run(ensure_topics(settings))
+    for name, fields in stored["redis"].items():
+        client.hset(settings.prefix + name, mapping={field: bytes.fromhex(value) for field, value in fields.items()})
+    for alert in stored["alerts"]:
+        send(settings, ALERTS, [alert["value"]], key=alert["key"], headers=alert["headers"], partition=0)
+    send(settings, SNAPSHOTS, stored["snapshots"], partition=0)
+    group = Consumer({"bootstrap.servers": settings.kafka, "group.id": settings.prefix + "backorder"})
+    group.commit(
+        offsets=[TopicPartition(settings.topic(SNAPSHOTS.name), 0, len(stored["snapshots"]))], asynchronous=False
+    )
+    group.close()
+
+    with running(settings):
+        found = Subscriber(settings, ALERTS).until(len(stored["alerts"]) + 4)
+        wait_for(lambda: shown(settings).keys() == {"unchanged", "fell", "muted"})
+    assert {alert["sku"]: alert["change"] for alert in found if "change" in alert} == {
+        "fell": "worsened",
+        "muted": "opened",
+        "stuck open": "closed",
+        "only a typo": "closed",
+    }
+    assert not client.exists(f"{settings.prefix}v1:alerts:seen")

@@ -1,11 +1,13 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
 from purveyor.models.backorder.encoding import Encoding
+from purveyor.models.backorder.evaluation import f1
 from purveyor.models.backorder.scoring import COLUMNS, BackorderScorer, matrix, score
 from purveyor.models.federated import perceptron
 from purveyor.models.model_file import ModelFile
@@ -61,14 +63,15 @@ def test_any_valid_snapshot_gets_a_valid_answer(with_model):
     for answer in score(trained() if with_model else None, tables(snapshots(*rows)), settings):
         alert = BackorderAlert.model_validate(answer)
         assert 0 <= alert.probability <= 1
-        assert bool(alert.reasons) == (alert.status == "firing")
-        assert np.isfinite([alert.days_of_cover or 0, alert.shortfall or 0]).all()
+        assert bool(alert.reasons) == (alert.status == "firing") == (alert.severity != "low")
+        assert np.isfinite([alert.days_of_cover or 0, alert.shortfall or 0, alert.order_quantity or 0]).all()
 
 
 def test_thresholds():
     scorer = BackorderScorer(trained(), DEFAULTS)
-    assert 0.003 < np.mean(scorer.probabilities(matrix(planted(seed=1)[0])) >= scorer.threshold) < 0.025
-    assert 0 < scorer.clear <= 0.81 * scorer.threshold
+    rows = planted(seed=1)[0].filter(pl.col("national_inv") > 0)
+    y, risk = rows["went_on_backorder"].to_numpy(), scorer.probabilities(matrix(rows))
+    assert f1(y, risk >= scorer.threshold) > 0.95 * max(f1(y, risk >= cut) for cut in np.arange(0.02, 0.9, 0.02))
     assert BackorderScorer(trained(), BackorderSettings(threshold=0.25)).threshold == 0.25
     assert BackorderScorer(trained(), BackorderSettings(cost_ratio=7)).threshold == 0.125
     with pytest.raises(ValueError, match="not both"):
@@ -90,6 +93,8 @@ def test_reasons_name_what_the_model_learned_and_not_an_idle_flag():
         ({"national_inv": 10, "sales_1_month": 30, "lead_time": 2}, "firing"),
         ({"national_inv": 10, "sales_1_month": 30, "lead_time": 1}, "resolved"),
         ({"national_inv": 10, "sales_1_month": 30, "lead_time": 2, "in_transit_qty": 10}, "resolved"),
+        ({"national_inv": 2, "sales_1_month": 30, "lead_time": 2, "in_transit_qty": 500}, "firing"),
+        ({"national_inv": 30, "reserved_qty": 25, "sales_1_month": 30, "lead_time": 2}, "firing"),
         ({"national_inv": 10, "sales_9_month": 900}, "firing"),
         ({"national_inv": 10, "min_bank": 20}, "firing"),
         ({"national_inv": 10}, "resolved"),
@@ -113,7 +118,8 @@ def test_serving_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_a_row_under_a_high_threshold_still_has_the_severity_of_its_probability():
-    scorer = BackorderScorer(trained(), BackorderSettings(threshold=0.9))
-    explained = scorer.explain(matrix(planted()[0][:2]), np.array([0.8, 0.05], np.float32))
-    assert [(row["severity"], row["reasons"]) for row in explained] == [("critical", []), ("low", [])]
+def test_a_model_file_of_the_first_release_gives_the_answers_that_it_gave():
+    folder = Path(__file__).parents[2] / "released"
+    rows = pl.read_csv(folder / "backorder-answers.csv")
+    scorer = BackorderScorer(ModelFile.read(folder / "backorder.model"), DEFAULTS)
+    np.testing.assert_allclose(scorer.probabilities(matrix(rows)), rows["probability"], atol=1e-5)

@@ -5,6 +5,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from purveyor.models.backorder import validation
 from purveyor.models.backorder.coordinator import Coordinator, plan
+from purveyor.models.backorder.evaluation import f1
 from purveyor.models.backorder.party import Party, held_out
 from purveyor.models.backorder.scoring import BackorderScorer, matrix
 from purveyor.models.backorder.training import deal, simulate, train
@@ -106,14 +107,16 @@ def test_dealing():
 
 def test_figures_from_counts_match_those_from_rows():
     logits = np.log(TRUE_RISK / (1 - TRUE_RISK))
-    counts = validation.count((logits - 1) / 1.25, Y).astype(float)
+    counts = validation.count((logits - 1) / 1.25, matrix(NEW), Y).astype(float)
     line = validation.calibration(counts)
     np.testing.assert_allclose(line, [1.25, 1], atol=0.12)
     figures = validation.figures(counts, line)
     assert figures["pr_auc"] == pytest.approx(BEST, abs=0.01)
     assert figures["roc_auc"] == pytest.approx(roc_auc_score(Y, TRUE_RISK), abs=0.002)
     threshold = validation.threshold(counts, np.array([1.25, 1]))
-    assert np.mean(threshold <= TRUE_RISK) == pytest.approx(0.01, abs=0.001)
+    stocked = NEW["national_inv"].to_numpy() > 0
+    best = max(f1(Y[stocked], TRUE_RISK[stocked] >= cut) for cut in np.arange(0.02, 0.9, 0.02))
+    assert threshold == pytest.approx(best / 2, abs=0.03)  # where it is for any calibrated model
 
 
 def test_a_tiny_party_does_not_keep_a_large_one_from_training():

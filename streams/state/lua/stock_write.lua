@@ -1,0 +1,58 @@
+-- Write item records and what follows from them, unless one was changed since it was read. Returns 1 if it wrote.
+-- Each argument from the third is a packed list, and then the bytes that it gives the lengths of. See stock.py.
+local TOKEN, ITEMS, PLACES, OPEN, OUTBOX, LAST = unpack(KEYS)
+local CHUNK = 2000 -- Lua's stack holds 8,000 values
+
+local function entries(at)
+  local fields, lengths = unpack(cmsgpack.unpack(ARGV[at]))
+  local content, values, start = ARGV[at + 1], {}, 1
+  for i, length in ipairs(lengths) do
+    values[i], start = string.sub(content, start, start + length - 1), start + length
+  end
+  return fields, values
+end
+
+local function read(key, fields)
+  local values = {}
+  for first = 1, #fields, CHUNK do
+    local found = redis.call('HMGET', key, unpack(fields, first, math.min(#fields, first + CHUNK - 1)))
+    for i, value in ipairs(found) do values[first + i - 1] = value or '' end
+  end
+  return values
+end
+
+local function write(key, fields, values)
+  local pairs, count = {}, 0
+  for i, field in ipairs(fields) do
+    if values[i] == '' then
+      redis.call('HDEL', key, field)
+    else
+      pairs[count + 1], pairs[count + 2], count = field, values[i], count + 2
+    end
+    if count >= CHUNK or (i == #fields and count > 0) then
+      redis.call('HSET', key, unpack(pairs, 1, count))
+      count = 0
+    end
+  end
+end
+
+local fields, records = entries(3)
+-- Each write leaves a new token. If the one that was read is still there, nothing needs comparing.
+if (redis.call('GET', TOKEN) or '') ~= ARGV[1] then
+  if not ARGV[13] then return 0 end
+  local _, expected = entries(13)
+  for i, stored in ipairs(read(ITEMS, fields)) do
+    if stored ~= expected[i] then return 0 end
+  end
+end
+
+redis.call('SET', TOKEN, ARGV[2])
+write(ITEMS, fields, records)
+local skus, places = entries(5)
+for i, stored in ipairs(read(PLACES, skus)) do places[i] = stored .. places[i] end
+write(PLACES, skus, places)
+write(OPEN, entries(7))
+write(OUTBOX, entries(9))
+write(LAST, entries(11))
+advance()
+return 1
