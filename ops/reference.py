@@ -142,7 +142,8 @@ def _settings_page() -> Iterator[str]:
 
 def pages() -> dict[str, str]:
     parts = {"topics.md": _topics_page(), "settings.md": _settings_page()}
-    return {name: "\n\n".join(filter(None, (*own, _NOTICE))) + "\n" for name, own in parts.items()}
+    written = {name: "\n\n".join(filter(None, (*own, _NOTICE))) + "\n" for name, own in parts.items()}
+    return written | {"openapi.json": json.dumps(contract.openapi(), indent=1) + "\n"}
 
 
 if __name__ == "__main__":

@@ -12,12 +12,18 @@ from purveyor.schemas import topics
 Result = dict[str, Any]
 TableRow = Sequence[object]
 
+_AMOUNTS = {"quantity": "Usual quantity", "available": "In stock"}
+
 
 def _listed(
     heading: str, entries: list[Result], key: str, most: int | None, note: str | None = None
 ) -> Iterator[TableRow]:
     for rank, entry in enumerate(entries[:most], 1):
-        yield heading if rank == 1 else "", rank, entry[key], entry["score"], "; ".join(entry["reasons"][:2])
+        facts = [f"{word} {entry[name]:,.10g}" for name, word in _AMOUNTS.items() if entry.get(name) is not None]
+        who = entry.get("name") or entry[key]
+        if key == "item_id" and entry.get("name"):
+            who += f" ({entry[key]})"
+        yield heading if rank == 1 else "", rank, who, entry["score"], "; ".join([*entry["reasons"][:2], *facts])
     if note or not entries:
         yield "" if entries else heading, "", "", "", note or "None"
 

@@ -28,25 +28,27 @@ _ADVICE: tuple[str, ...] = (
     "value_at_risk",
 )
 _ADVICE += ("expedite", "transfer", "note")
+_SUPPLIER = ("supplier_id", "name", "score")
+_ITEM = ("item_id", "name", "score", "quantity", "available")
 _ORIGIN = ("basis", "model_version")
-_WIDTHS = {"reasons": 80, "note": 40, "event_id": 28, "supplier_id": 32, "as_of": 18, "rank": 7}
+_WIDTHS = {"reasons": 80, "note": 40, "name": 36, "event_id": 28, "supplier_id": 32, "as_of": 18, "rank": 7}
 
 
-def _ranked(entries: Iterable[SheetResult], name: str) -> Iterator[SheetRow]:
-    return ((rank, entry[name], entry["score"], "; ".join(entry["reasons"])) for rank, entry in enumerate(entries, 1))
+def _ranked(entries: Iterable[SheetResult], *fields: str) -> Iterator[SheetRow]:
+    return ((rank, *map(entry.get, fields), "; ".join(entry["reasons"])) for rank, entry in enumerate(entries, 1))
 
 
 def _supplier_rows(results: Iterable[SheetResult]) -> Iterator[SheetRow]:
     for result in results:
         for part in (result, *(result.get("lots") or ())):
-            for entry in list(_ranked(part["suppliers"], "supplier_id")) or [(None,) * 4]:
+            for entry in list(_ranked(part["suppliers"], *_SUPPLIER)) or [(None,) * (len(_SUPPLIER) + 2)]:
                 yield result["event_id"], part.get("lot_id"), *entry, part.get("note"), *map(result.get, _ORIGIN)
 
 
 def _item_rows(results: Iterable[SheetResult]) -> Iterator[SheetRow]:
     for result in results:
         for name in ("new_items", "next_order"):
-            for entry in _ranked(result[name], "item_id"):
+            for entry in _ranked(result[name], *_ITEM):
                 yield result["buyer_id"], name.replace("_", " "), *entry, *map(result.get, _ORIGIN)
 
 
@@ -72,21 +74,27 @@ def _risk_rows(results: Iterable[SheetResult]) -> Iterable[SheetRow]:
 
 
 _LAYOUTS: dict[str, tuple[tuple[str, ...], Callable[[Iterable[SheetResult]], Iterable[SheetRow]]]] = {
-    "suppliers": (("event_id", "lot_id", "rank", "supplier_id", "score", "reasons", "note", *_ORIGIN), _supplier_rows),
-    "items": (("buyer_id", "list", "rank", "item_id", "score", "reasons", *_ORIGIN), _item_rows),
+    "suppliers": (("event_id", "lot_id", "rank", *_SUPPLIER, "reasons", "note", *_ORIGIN), _supplier_rows),
+    "items": (("buyer_id", "list", "rank", *_ITEM, "reasons", *_ORIGIN), _item_rows),
     "backorder": (_RISK + _ORIGIN + _ADVICE, _risk_rows),
 }
 
 
+def sheet_of(results: Iterable[SheetResult], kind: str) -> tuple[Sequence[str], Iterable[SheetRow]]:
+    """The header, and the rows that `write` gives a file."""
+    header, rows_of = _LAYOUTS[kind]
+    return header, rows_of(results)
+
+
 def write(results: Iterable[SheetResult], kind: str, path: Path) -> None:
     """A row for each ranked supplier or item, best first, or for each snapshot, riskiest first."""
-    header, rows = _LAYOUTS[kind]
+    header, rows = sheet_of(results, kind)
     if path.suffix.lower() == ".xlsx":
-        _write_workbook(header, iter(rows(results)), kind, path)
+        _write_workbook(header, iter(rows), kind, path)
     elif path.suffix.lower() == ".csv":
         with csv_rows(path) as add:
             add(header)
-            for row in rows(results):
+            for row in rows:
                 add(row)
     else:
         raise UserError(f"{path}: a spreadsheet's name ends in .csv or .xlsx.")

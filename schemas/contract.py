@@ -1,4 +1,4 @@
-"""The topics as JSON Schemas and as an AsyncAPI 3 document, both made from the pydantic models."""
+"""The topics as JSON Schemas and an AsyncAPI 3 document, and the HTTP calls in OpenAPI, all made from the messages."""
 
 from importlib.metadata import version
 from typing import Any
@@ -8,7 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from purveyor.schemas.mapping import UNMAPPED_HEADER
 from purveyor.schemas.settings import Settings
-from purveyor.schemas.topics import HISTORY_HEADER, INPUTS, OUTPUTS, Topic
+from purveyor.schemas.topics import EVENTS, HISTORY_HEADER, INPUTS, OUTPUTS, RANKINGS, RECOMMENDATIONS, Topic
 
 Document = dict[str, Any]
 
@@ -78,4 +78,52 @@ def _channel(topic: Topic[BaseModel], settings: Settings) -> Document:
         "address": settings.topic(topic.name),
         "messages": {name: message},
         "bindings": {"kafka": {"topicConfiguration": {"cleanup.policy": ["compact" if topic.compacted else "delete"]}}},
+    }
+
+
+def openapi() -> Document:
+    """The calls on the dashboard's port that applications may rely on."""
+    used: tuple[Topic[BaseModel], ...] = EVENTS, RANKINGS, RECOMMENDATIONS
+    _, definitions = models_json_schema(
+        [(topic.message, "validation") for topic in used], ref_template="#/components/schemas/{model}"
+    )
+    error = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+
+    def content(schema: str) -> Document:
+        return {"content": {"application/json": {"schema": {"$ref": f"#/components/schemas/{schema}"}}}}
+
+    def call(name: str, summary: str, answer: Topic[BaseModel], refusals: dict[str, str]) -> Document:
+        refusals |= {"401": "The token is missing or wrong.", "503": "Kafka or Redis is not answering. Try again."}
+        responses = {status: {"description": text, **content("Error")} for status, text in sorted(refusals.items())}
+        found = {"description": answer.message.__doc__, **content(answer.message.__name__)}
+        return {"operationId": name, "summary": summary, "responses": {"200": found, **responses}}
+
+    def latest(name: str, summary: str, answer: Topic[BaseModel]) -> Document:
+        key = {"name": answer.key[0], "in": "path", "required": True, "schema": {"type": "string"}}
+        missing = {"404": f"`{answer.name}` has no answer for it: none was published, or it has expired."}
+        return {"get": {**call(name, summary, answer, missing), "parameters": [key]}}
+
+    refusals = {
+        "400": "The event is not valid; the error names the field.",
+        "413": "The event is larger than a megabyte.",
+        "415": "The content type is not application/json.",
+    }
+    ask = call("rankSuppliers", "Rank suppliers for an event. Nothing is published or archived.", RANKINGS, refusals)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Purveyor", "version": version("purveyor")},
+        "security": [{"token": []}],
+        "paths": {
+            "/api/shortlists": {"post": {**ask, "requestBody": {"required": True, **content(EVENTS.message.__name__)}}},
+            "/api/shortlists/{event_id}": latest(
+                "getShortlist", "An event's latest shortlist, without suppliers that were blocked since.", RANKINGS
+            ),
+            "/api/recommendations/{buyer_id}": latest(
+                "getRecommendations", "A buyer's latest recommendations.", RECOMMENDATIONS
+            ),
+        },
+        "components": {
+            "schemas": definitions["$defs"] | {"Error": error},
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": "The setting web.token."}},
+        },
     }

@@ -23,6 +23,7 @@ from purveyor.ops.cli import (
     score,
     settings,
     status,
+    suppliers,
     tail,
     train,
     trainer,
@@ -65,6 +66,7 @@ for command in evaluate_suppliers.suppliers, evaluate_items.items, evaluate_back
 
 app.add_typer(evaluate, name="evaluate")
 app.add_typer(models.app, name="models")
+app.add_typer(suppliers.app, name="suppliers")
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(dead_letters.app, name="dead-letters")
 app.add_typer(federate.app, name="federate")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def schemas(
     settings: "Settings",
     out: Annotated[
-        Path | None, typer.Option(help="Write it to this folder, with a JSON Schema for each topic.", file_okay=False)
+        Path | None, typer.Option(help="Write it to this folder, with openapi.json and JSON Schemas.", file_okay=False)
     ] = None,
 ) -> None:
     """Write the AsyncAPI document of the topics, and their JSON Schemas."""
@@ -29,8 +29,10 @@ def schemas(
     documents = {f"{name}.schema.json": schema for name, schema in contract.json_schemas().items()}
     try:
         out.mkdir(parents=True, exist_ok=True)
-        for name, document in ({"asyncapi.json": contract.asyncapi(settings)} | documents).items():
+        for name, document in (
+            {"asyncapi.json": contract.asyncapi(settings), "openapi.json": contract.openapi()} | documents
+        ).items():
             (out / name).write_text(json.dumps(document, indent=2) + "\n")
     except OSError as error:
         raise UserError(f"{out} cannot be written: {error.strerror}.") from None
-    typer.echo(f"Wrote asyncapi.json and {len(documents)} JSON Schemas to {out}.", err=True)
+    typer.echo(f"Wrote asyncapi.json, openapi.json and {len(documents)} JSON Schemas to {out}.", err=True)

@@ -1,6 +1,7 @@
 """`purveyor score`."""
 
 import sys
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -38,11 +39,14 @@ def score(
     import msgspec
 
     from purveyor.models.kinds import KINDS
+    from purveyor.ops import offline
+    from purveyor.streams.monitoring import logs
 
-    chosen = chosen_model(kind, model, settings)
+    chosen, warn = chosen_model(kind, model, settings), partial(typer.echo, err=True)
     if out and out.resolve() in (path.resolve() for path in paths):
         raise UserError(f"--out would overwrite {out}.")
-    results = KINDS[kind].scoring.score(chosen, reader.tables(paths, KINDS[kind].scores_from), settings)
+    logs.configure("error")
+    results = offline.answers(kind, chosen, reader.tables(paths, KINDS[kind].scores_from), settings, warn)
 
     if out is not None:
         from purveyor.ops import spreadsheet
@@ -68,13 +72,9 @@ def score(
 def chosen_model(kind: str, path: Path | None, settings: "Settings") -> "ModelFile | None":
     """The file, or else the published model, or else None for the plain rule."""
     from purveyor.models.model_file import ModelFile
-    from purveyor.ops.servers.discovery import beside_up
-    from purveyor.streams.registry.files import ModelFiles
+    from purveyor.ops.offline import published_model
 
-    if path is not None:
-        return ModelFile.read(path, kind)
-    files = ModelFiles(beside_up(settings))
-    if version := files.releases(kind).serving:
-        return files.model(kind, version)
-    typer.echo(f"No {kind} model is published and --model is not given, so the plain rule answers.", err=True)
-    return None
+    chosen = ModelFile.read(path, kind) if path else published_model(kind, settings)
+    if chosen is None:
+        typer.echo(f"No {kind} model is published and --model is not given, so the plain rule answers.", err=True)
+    return chosen

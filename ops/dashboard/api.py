@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from time import time
-from typing import Any, Literal
+from typing import Literal
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -12,21 +12,18 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from purveyor.ops.dashboard import gauges
 from purveyor.ops.dashboard.access import refusal
 from purveyor.ops.dashboard.alerts import AlertsApi
+from purveyor.ops.dashboard.answers import AnswersApi
 from purveyor.ops.dashboard.replies import Paged, json_reply
-from purveyor.ops.status import recent
 from purveyor.ops.status.findings import Json
 from purveyor.ops.status.survey import Survey
-from purveyor.schemas import limits, topics
+from purveyor.schemas import limits
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.fields import Id
-from purveyor.streams.archive.current import durable_table
 from purveyor.streams.dead_letters.replay import replay
 from purveyor.streams.retry import TRANSIENT
 
 _SAMPLE_EVERY = 2  # seconds
 _SAMPLES = 3600 // _SAMPLE_EVERY
-_ANSWERS = 25
-_PATIENCE = 8  # seconds that a request waits for a server
 
 
 class _LettersAsked(Paged):
@@ -59,22 +56,20 @@ async def explain_errors(request: web.Request, handler: Handler) -> web.StreamRe
 class Api:
     def __init__(self, survey: Survey) -> None:
         self._survey, self._settings = survey, survey.settings
-        self._suppliers = durable_table(self._settings, topics.SUPPLIERS)
-        self._items = durable_table(self._settings, topics.ITEMS)
+        self._answers = AnswersApi(self._settings, survey.redis)
         self._samples: deque[Json] = deque(maxlen=_SAMPLES)
         self.routes = [
             web.get("/api/status", self._status),
             web.get("/api/samples", self._history),
-            *AlertsApi(survey, self._suppliers.entries).routes,
-            web.get("/api/shortlists", self._shortlists),
-            web.get("/api/recommendations", self._recommendations),
+            *AlertsApi(survey, self._answers.directory.entries).routes,
+            *self._answers.routes,
             web.get("/api/dead-letters", self._letters),
             web.post("/api/dead-letters/replay", self._replay),
         ]
 
     async def follow(self) -> None:
         async with asyncio.TaskGroup() as duties:
-            for duty in self._survey.follow, self._suppliers.follow, self._items.follow, self._sample:
+            for duty in self._survey.follow, self._answers.follow, self._sample:
                 duties.create_task(duty())
 
     async def _sample(self) -> None:
@@ -100,27 +95,6 @@ class Api:
     async def _history(self, request: web.Request) -> web.Response:
         since = _Since.model_validate(request.query).since
         return json_reply([sample for sample in self._samples if sample["at"] > since])
-
-    async def _shortlists(self, _: web.Request) -> web.Response:
-        async with asyncio.timeout(_PATIENCE):
-            rankings = await recent.answers(self._settings, topics.RANKINGS, _ANSWERS)
-            events = await recent.events(self._settings, 4 * _ANSWERS) if rankings else {}
-        for ranking in rankings:
-            for shortlist in ranking, *(ranking["lots"] or ()):
-                self._name(shortlist["suppliers"])
-        return json_reply([ranking | events.get(ranking["event_id"], {}) for ranking in rankings])
-
-    async def _recommendations(self, _: web.Request) -> web.Response:
-        async with asyncio.timeout(_PATIENCE):
-            answers = await recent.answers(self._settings, topics.RECOMMENDATIONS, _ANSWERS)
-        for answer in answers:
-            self._name(answer["new_items"] + answer["next_order"])
-        return json_reply(answers)
-
-    def _name(self, entries: list[dict[str, Any]]) -> None:
-        for entry in entries:
-            directory, key = (self._items, "item_id") if "item_id" in entry else (self._suppliers, "supplier_id")
-            entry["name"] = getattr(directory.entries.get(entry[key]), "name", None)
 
     async def _letters(self, request: web.Request) -> web.Response:
         asked, source = _LettersAsked.model_validate(request.query), self._survey.letters

@@ -9,11 +9,10 @@ from pydantic import ValidationError
 from purveyor.schemas import topics
 from purveyor.schemas.outputs import Answer
 from purveyor.schemas.settings import Settings
-from purveyor.streams.kafka.batch import Batch, time_of
+from purveyor.streams.kafka.batch import time_of
 from purveyor.streams.kafka.cluster import Cluster
 from purveyor.streams.kafka.consumer import Record
 from purveyor.streams.kafka.topic_reader import reading
-from purveyor.streams.retry import Refused
 
 
 async def answers(settings: Settings, topic: topics.Topic[Answer], count: int) -> list[dict[str, Any]]:
@@ -26,19 +25,6 @@ async def answers(settings: Settings, topic: topics.Topic[Answer], count: int) -
         if len(found) == count:
             break
     return list(found.values())
-
-
-async def events(settings: Settings, count: int) -> dict[str, dict[str, Any]]:
-    """What the latest procurement events were about, by their ids, since a shortlist does not say."""
-    records = await _last(settings, topics.EVENTS.name, count)
-    batch = Batch(topics.EVENTS, records, [0] * len(records), settings.mappings.get(topics.EVENTS.name))
-    with suppress(OSError, Refused):  # the Schema Registry is away, and such events stay unnamed
-        batch = await batch.readable(settings)
-    return {
-        event.event_id: {"purchaser_id": event.purchaser_id, "description": event.description[:300]}
-        for event in (received.message for received in batch.messages())
-        if event is not None
-    }
 
 
 async def _last(settings: Settings, topic: str, count: int) -> list[Record]:

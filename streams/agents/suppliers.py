@@ -108,11 +108,16 @@ class Suppliers(Job[Work]):
         """Call `ask`, on the job's thread, with a shortlister that knows the latest outcomes and blocks."""
         await self.start()
         shortlister = (await self.follow(batch)).shortlister or await self._by_rule(batch)
+        return await self.use_directory(lambda _: ask(shortlister))
+
+    async def use_directory(self, ask: Callable[[SupplierIndex], T]) -> T:
+        """The same with the directory alone, which needs neither the model nor Redis."""
 
         def with_latest_blocks() -> T:
             self._directory.catch_up()
-            return ask(shortlister)
+            return ask(self._directory.index)
 
+        await self._directory.wait()
         return await self.compute(with_latest_blocks)
 
     async def follow(self, batch: Batch | None = None) -> Serving:

@@ -21,7 +21,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["topics.md", "settings.md"])
+@pytest.mark.parametrize("page", ["topics.md", "settings.md", "openapi.json"])
 def test_the_reference_is_current(page):
     stale = (ROOT / "docs" / page).read_text("utf-8") != reference.pages()[page]
     assert not stale, "run: python -m purveyor.ops.reference docs"

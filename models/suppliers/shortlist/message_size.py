@@ -15,7 +15,7 @@ EXPLAINED_LOT_ENTRIES = 1_000  # the same, with reasons
 
 
 def add_note(ranking: Ranking, note: str) -> None:
-    ranking["note"] = f"{ranking['note']} {note}" if "note" in ranking else note
+    ranking["note"] = f"{ranking['note']} {note}" if ranking.get("note") else note
 
 
 def _lists(ranking: Ranking) -> list[Ranking]:

@@ -55,3 +55,8 @@ def unresolved(field: str, unknown: Sequence[str], ambiguous: Sequence[str]) -> 
 def blocked_in_include(count: int) -> str:
     who = "1 supplier in `include` is" if count == 1 else f"{count:,} suppliers in `include` are"
     return f"{who} blocked, and not listed." if count else ""
+
+
+def blocked_since(count: int) -> str:
+    who = "1 supplier has" if count == 1 else f"{count:,} suppliers have"
+    return f"{who} been blocked since this list was made, and left out. Publish the event again for a full list."

@@ -69,6 +69,18 @@ def _wanted(event: ProcurementEvent) -> list[Wanted]:
     return [Wanted(whole, k), *own]
 
 
+def as_things_stand(ranking: Ranking, directory: SupplierIndex) -> Ranking:
+    """An earlier answer, changed in place: with today's names, and without those that were blocked since."""
+    for shortlist in ranking, *(ranking.get("lots") or ()):
+        entries = [entry for entry in shortlist["suppliers"] if entry["supplier_id"] not in directory.standing.blocked]
+        if gone := len(shortlist["suppliers"]) - len(entries):
+            add_note(shortlist, notes.blocked_since(gone))
+        shortlist["suppliers"] = [
+            entry | {"name": directory.names.of(entry["supplier_id"]) or entry.get("name")} for entry in entries
+        ]
+    return ranking
+
+
 class Shortlister:
     def __init__(
         self, scorer: SupplierScorer, directory: SupplierIndex, settings: SupplierSettings, version: str | None = None

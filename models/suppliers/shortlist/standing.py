@@ -21,7 +21,7 @@ class Standing:
         self._names = names
         self.rulings: dict[str, Ruling] = {}  # by supplier, the latest
         self._merges: dict[tuple[str, str], float] = {}
-        self._forgotten: set[str] = set()
+        self.forgotten: set[str] = set()
         self._changes = 0
         self._worked_out: tuple[int, int] | None = None
         self._kept: dict[str, str] = {}
@@ -53,8 +53,8 @@ class Standing:
         """The serving model still knows a supplier that was forgotten, and must not list it."""
         if forgotten:
             self.rulings.pop(supplier_id, None)
-        if forgotten != (supplier_id in self._forgotten):
-            self._forgotten ^= {supplier_id}
+        if forgotten != (supplier_id in self.forgotten):
+            self.forgotten ^= {supplier_id}
             self._changes += 1
 
     @property
@@ -78,7 +78,7 @@ class Standing:
         if self._worked_out == self.revision:
             return
         self._worked_out, self._kept = self.revision, kept_ids(self.merges)
-        self._blocked = {supplier_id: supplier_id for supplier_id in self._forgotten}
+        self._blocked = {supplier_id: supplier_id for supplier_id in self.forgotten}
         firms: dict[str, list[str]] = {}
         for duplicate, kept in self._kept.items():
             firms.setdefault(kept, [kept]).append(duplicate)

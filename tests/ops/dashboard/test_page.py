@@ -66,6 +66,12 @@ def test_a_planner_signs_in_and_works_through_every_view(settings, browser):
             assert any("L" in path.get_attribute("d") for path in page.all("svg[aria-label=Lag] path"))
             send(settings, topics.EVENTS, [{"event_id": "e1", "purchaser_id": "p", "description": f"Event {MARKUP}"}])
             page.go("shortlists", f"Event {MARKUP}", f"Supplier {MARKUP}")
+            page.all("input[type=search]")[0].send_keys("nothing like it")
+            page.shows("No tender matches")
+            page.press("Try a tender")
+            page.all("textarea")[0].send_keys(f"Typed {MARKUP}")
+            page.press("Rank suppliers")
+            page.shows("A trial", f"Typed {MARKUP}", f"Supplier {MARKUP}")
             page.go("recommendations", f"Item {MARKUP}")
 
             page.go("alerts", "1\N{EN DASH}50 of 61")
