@@ -1,10 +1,9 @@
 """Avro. pyruhvro reads a batch at once where it knows the schema's types, and fastavro reads the rest one by one."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from functools import partial
 from io import BytesIO
 from itertools import count
@@ -12,18 +11,14 @@ from typing import Any
 
 import fastavro
 import msgspec
-import polars as pl
 import pyruhvro
 
+from purveyor.schemas.binary import batches
 from purveyor.schemas.binary.schemas import BadSchema, Schema, Unreadable, decimal, shortest
-
-Conversion = Callable[[pl.Expr], pl.Expr]
 
 _PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "string", "bytes")
 _NANOSECONDS = {"date": 86_400 * 10**9, "millis": 10**6, "micros": 10**3, "nanos": 1}
 _CONNECT_TIMES = {"Date": "date", "Timestamp": "millis", "MicroTimestamp": "micros", "NanoTimestamp": "nanos"}
-_EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
-_LAST_MICROSECOND = 50_000_000_000 * 10**6  # either side of 1970; a database's "infinity" stays a number
 _RECURSION = 4  # times that a type may hold itself
 _TYPES = 20_000  # in a schema, once its names are written out
 _ENCODE = msgspec.json.Encoder().encode
@@ -32,7 +27,7 @@ _ENCODE = msgspec.json.Encoder().encode
 @dataclass(frozen=True)
 class _Type:
     schema: Any  # with names written out, and our own logical types
-    conversion: Conversion | None = None  # of the column that pyruhvro gives
+    conversion: batches.Conversion | None = None  # of the column that pyruhvro gives
 
 
 class AvroReader:
@@ -54,15 +49,13 @@ class AvroReader:
         self._plain = json.dumps(self._type.schema).replace('"logicalType"', '"unused"')
 
     def __call__(self, messages: Sequence[bytes]) -> list[bytes]:
-        if self._in_batches and len(messages) > 20:
+        if self._in_batches and len(messages) >= batches.FEWEST:
             with suppress(ValueError):  # one of them is bad
                 return self.as_batch(messages)
         return [self.one(message) for message in messages]
 
     def as_batch(self, messages: Sequence[bytes]) -> list[bytes]:
-        rows = pl.DataFrame(pyruhvro.deserialize_array(list(messages), self._plain)).to_struct("row").to_frame()
-        row = self._type.conversion(pl.col("row")) if self._type.conversion else pl.col("row")
-        return rows.select(row.struct.json_encode().cast(pl.Binary)).to_series().to_list()
+        return batches.as_json(pyruhvro.deserialize_array(list(messages), self._plain), self._type.conversion)
 
     def one(self, message: bytes) -> bytes:
         try:
@@ -88,10 +81,7 @@ class AvroReader:
             if kind == "array" and _takes_no_bytes(inner.schema):
                 raise ValueError("it has an array of nothing")
             self._in_batches &= kind == "array"
-            each = inner.conversion
-            return _Type(
-                {"type": kind, part: inner.schema}, each and (lambda cells: cells.list.eval(each(pl.element())))
-            )
+            return _Type({"type": kind, part: inner.schema}, batches.of_elements(inner.conversion))
         if kind in ("record", "error", "enum", "fixed"):
             return self._named_type(schema, namespace, inside)
         if not isinstance(kind, str):
@@ -114,13 +104,9 @@ class AvroReader:
             return _Type(own | {"type": "fixed", "size": 2**30})
         fields = {one["name"]: self._expanded(one["type"], namespace, (*inside, name)) for one in schema["fields"]}
         self._in_batches &= bool(fields) and "null" not in [one.schema for one in fields.values()]
-        changed = {name: one.conversion for name, one in fields.items() if one.conversion}
-
-        def conversion(cells: pl.Expr) -> pl.Expr:
-            return cells.struct.with_fields(own(cells.struct.field(name)).alias(name) for name, own in changed.items())
-
+        conversion = batches.of_fields({name: one.conversion for name, one in fields.items()})
         listed = [{"name": name, "type": one.schema} for name, one in fields.items()]
-        return _Type(own | {"type": "record", "fields": listed}, conversion if changed else None)
+        return _Type(own | {"type": "record", "fields": listed}, conversion)
 
     def _primitive(self, schema: dict[str, Any]) -> _Type:
         kind, logical, connect = schema["type"], schema.get("logicalType", ""), schema.get("connect.name", "")
@@ -142,7 +128,7 @@ class AvroReader:
             "nanoseconds": _NANOSECONDS[unit],
             "zone": "" if is_local else "Z",
         }
-        return _Type(time, partial(_times, _NANOSECONDS[unit], time["zone"]))
+        return _Type(time, partial(batches.times, _NANOSECONDS[unit], time["zone"]))
 
 
 def _takes_no_bytes(schema: Any) -> bool:
@@ -157,17 +143,8 @@ def _decimal_of(schema: dict[str, Any]) -> dict[str, Any]:
     return {"logicalType": "scaled", "scale": schema.get("scale", 0)} if schema.get("logicalType") == "decimal" else {}
 
 
-def _times(nanoseconds: int, zone: str, counts: pl.Expr) -> pl.Expr:
-    micros = counts.cast(pl.Int128) * nanoseconds // 1000
-    times = pl.when(micros.abs() <= _LAST_MICROSECOND).then(micros).cast(pl.Int64).cast(pl.Datetime("us"))
-    return pl.coalesce(times.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.6f{zone}"), counts.cast(pl.String))
-
-
 def _time(counted: int, schema: Any, _: Any) -> str:
-    micros = counted * schema["nanoseconds"] // 1000
-    if abs(micros) > _LAST_MICROSECOND:
-        return str(counted)
-    return f"{(_EPOCH + timedelta(microseconds=micros)).isoformat(timespec='microseconds')}{schema['zone']}"
+    return batches.time(schema["nanoseconds"], schema["zone"], counted)
 
 
 def _scaled(digits: bytes, schema: Any, _: Any) -> float | int:

@@ -1,30 +1,36 @@
-"""Protobuf, with Confluent's list of indexes before each message to say which of the schema's types it is."""
+"""Protobuf. ptars reads a batch at once where its type is plain, and Google's library reads the rest one by one.
 
+Confluent's framing puts a list of indexes before each message, to say which of the schema's types it is.
+"""
+
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
-from datetime import datetime, timedelta
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import msgspec
+import polars as pl
+import ptars
 from google.protobuf import json_format, message_factory
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.message import DecodeError
 
+from purveyor.schemas.binary import batches
 from purveyor.schemas.binary.proto_files import file_descriptor
-from purveyor.schemas.binary.schemas import Schema, Unreadable, decimal, shortest
+from purveyor.schemas.binary.schemas import Schema, Transcode, Unreadable, decimal, shortest
 
 Reader = Callable[[Any], Any]
 
-_EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
+_TIMESTAMP, _WRAPPERS = "google.protobuf.Timestamp", "google/protobuf/wrappers.proto"
+_PLAIN_DEPTH = 3
+_NOT_PLAIN = (FieldDescriptor.TYPE_BYTES, FieldDescriptor.TYPE_GROUP)
 _MAY_BE_EMPTY = ("name", "description", "profile")  # required texts
 _ENCODE = msgspec.json.Encoder().encode
 
 
-def _timestamp(time: Any) -> str:
-    return f"{(_EPOCH + timedelta(seconds=time.seconds, microseconds=time.nanos // 1000)).isoformat()}Z"
-
-
 _KNOWN_TYPES: dict[str, Reader] = {
-    "google.protobuf.Timestamp": _timestamp,
+    _TIMESTAMP: lambda time: batches.time(1000, "Z", time.seconds * 10**6 + time.nanos // 1000),
     "google.protobuf.Struct": json_format.MessageToDict,
     "google.protobuf.Value": json_format.MessageToDict,
     "google.protobuf.ListValue": json_format.MessageToDict,
@@ -42,39 +48,81 @@ class ProtobufReader:
         self._unknown_if_zero = unknown_if_zero
         self._reader_of = cache(self._reader)
         self._decoder_at = cache(self._decoder)
+        self._batch_reader_at = cache(self._batch_reader)
 
     def __call__(self, messages: Sequence[bytes]) -> list[bytes]:
-        found = []
-        for message in messages:
-            try:
-                indexes, start = ((0,), 1) if message[0] == 0 else _indexes(message)
-                parse, read = self._decoder_at(indexes)
-                found.append(_ENCODE(read(parse(message[start:]))))
-            except Exception as error:
-                found.append(
-                    Unreadable.because(f"does not follow its Protobuf schema ({type(error).__name__}: {error})")
-                )
-        return found
+        if len(messages) >= batches.FEWEST:
+            with suppress(ValueError, IndexError, DecodeError):  # one of them is bad, or of another type
+                return self.as_batch(messages)
+        return [self.one(message) for message in messages]
 
-    def _decoder(self, indexes: tuple[int, ...]) -> tuple[Reader, Reader]:
+    def as_batch(self, messages: Sequence[bytes]) -> list[bytes]:
+        indexes, start = _indexes(messages[0])
+        prefix, (parse, _) = messages[0][:start], self._decoder_at(indexes)
+        contents = [message[start:] for message in messages if message.startswith(prefix)]
+        if len(contents) < len(messages) or not (quick := self._batch_reader_at(indexes)):
+            raise ValueError("ptars cannot read them together")
+        deque(map(parse, contents), maxlen=0)  # ptars lets some damage pass
+        return quick(contents)
+
+    def one(self, message: bytes) -> bytes:
+        try:
+            indexes, start = _indexes(message)
+            parse, read = self._decoder_at(indexes)
+            return _ENCODE(read(parse(message[start:])))
+        except Exception as error:
+            return Unreadable.because(f"does not follow its Protobuf schema ({type(error).__name__}: {error})")
+
+    def _descriptor(self, indexes: tuple[int, ...]) -> Descriptor:
         descriptor = list(self._file.message_types_by_name.values())[indexes[0]]
         for index in indexes[1:]:
             descriptor = descriptor.nested_types[index]
+        return descriptor
+
+    def _decoder(self, indexes: tuple[int, ...]) -> tuple[Reader, Reader]:
+        descriptor = self._descriptor(indexes)
         return message_factory.GetMessageClass(descriptor).FromString, self._reader_of(descriptor)
+
+    def _batch_reader(self, indexes: tuple[int, ...]) -> Transcode | None:
+        if not _is_plain(descriptor := self._descriptor(indexes), 0):
+            return None
+        options = ptars.PtarsConfig(enum_repr="string", timestamp_unit="us")
+        handler = ptars.HandlerPool([self._file], options).get_for_message(descriptor)
+        conversion = self._conversion(descriptor)
+        return lambda contents: batches.as_json(handler.list_to_record_batch(contents), conversion)
+
+    def _conversion(self, descriptor: Descriptor) -> batches.Conversion | None:
+        """From ptars' columns to what `_reader` gives, with null for what that leaves out."""
+        if descriptor.full_name == _TIMESTAMP:
+            return lambda cells: batches.times(1000, "Z", cells.cast(pl.Int64))
+        if descriptor.file.name == _WRAPPERS:
+            return None
+
+        def of(field: FieldDescriptor) -> batches.Conversion | None:
+            inner = self._conversion(field.message_type) if field.message_type else None
+            if field.is_repeated:
+                each = batches.of_elements(inner) or (lambda cells: cells)
+                return lambda cells: pl.when(cells.list.len() > 0).then(each(cells))
+            if field.has_presence or self._is_zero_if_unset(field):
+                return inner
+            zero = field.enum_type.values[0].name if field.enum_type else field.default_value
+            return lambda cells: pl.when(cells != pl.lit(zero)).then(cells)
+
+        return batches.of_fields({field.name: of(field) for field in descriptor.fields})
+
+    def _is_zero_if_unset(self, field: FieldDescriptor) -> bool:
+        if field.has_presence or field.is_repeated or field.name in self._unknown_if_zero:
+            return False
+        return field.type != field.TYPE_STRING or field.name in _MAY_BE_EMPTY
 
     def _reader(self, descriptor: Descriptor) -> Reader:
         if descriptor.full_name in _KNOWN_TYPES:
             return _KNOWN_TYPES[descriptor.full_name]
-        if descriptor.file.name == "google/protobuf/wrappers.proto":
+        if descriptor.file.name == _WRAPPERS:
             return lambda wrapper: wrapper.value
         names = {field: field.name for field in descriptor.fields}
         changes = [(field.name, change) for field in descriptor.fields if (change := self._change(field))]
-        zeros = {
-            field.name: field.default_value
-            for field in descriptor.fields
-            if not (field.has_presence or field.is_repeated or field.name in self._unknown_if_zero)
-            and (field.type != field.TYPE_STRING or field.name in _MAY_BE_EMPTY)
-        }
+        zeros = {field.name: field.default_value for field in descriptor.fields if self._is_zero_if_unset(field)}
 
         def read(message: Any) -> dict[str, Any]:
             row = {names[field]: value for field, value in message.ListFields()}
@@ -102,12 +150,27 @@ class ProtobufReader:
             return lambda message: self._reader_of(inner)(message)  # made when needed, as a type may hold itself
         if field.enum_type:
             names = {value.number: value.name for value in field.enum_type.values}
-            return lambda number: names.get(number, number)
+            return lambda number: names.get(number, str(number))
         return shortest if field.type == field.TYPE_FLOAT else None
+
+
+def _is_plain(descriptor: Descriptor, depth: int) -> bool:
+    if descriptor.full_name == _TIMESTAMP:
+        return depth > 0
+    if depth > _PLAIN_DEPTH or descriptor.full_name in _KNOWN_TYPES or descriptor.GetOptions().map_entry:
+        return False
+    if not descriptor.fields or (descriptor.file.name.startswith("google/") and descriptor.file.name != _WRAPPERS):
+        return False
+    return all(
+        field.type not in _NOT_PLAIN and (not field.message_type or _is_plain(field.message_type, depth + 1))
+        for field in descriptor.fields
+    )
 
 
 def _indexes(message: bytes) -> tuple[tuple[int, ...], int]:
     """A count and that many indexes, each a zigzag varint; and where the message starts after them."""
+    if message[0] == 0:  # short for the first type
+        return (0,), 1
     numbers: list[int] = []
     number = shift = 0
     for at, byte in enumerate(message[:100]):

@@ -15,7 +15,9 @@ from purveyor.schemas.topics import Topic
 from purveyor.streams.kafka.consumer import Record
 from purveyor.streams.retry import Refused
 
-_FRAMES = {b"\0": 5, b"\1": 17}  # the length of each kind: a byte, and then a schema's id or its GUID
+_ID_FRAME = 5
+_DELETED = b"__deleted"
+_FRAMES = {b"\0": _ID_FRAME, b"\1": 17}  # the length of each kind: a byte, and then a schema's id or its GUID
 _TIMEOUT = 10  # seconds
 _REFERENCES = 200
 
@@ -30,9 +32,12 @@ class SchemaRegistry:
 
     def unframed(self, topic: Topic[Any], records: Sequence[Record]) -> tuple[list[bytes | None], list[bytes | None]]:
         """The keys and values. Only a deletion's key is read, so only those are turned into JSON."""
-        values = self.as_json([_framed(one.value, one, "__value_schema_id") for one in records], ("k", *topic.outcomes))
-        keys = [record.key for record in records]
-        gone = [at for at, value in enumerate(values) if value is None or b'"d"' in value or b"__deleted" in value]
+        given = [_framed(one.value, one, "__value_schema_id") if one.headers else one.value for one in records]
+        values, keys = self.as_json(given, ("k", *topic.outcomes)), [record.key for record in records]
+        # One message of each schema shows whether there are change events to look through.
+        samples = {own[:_ID_FRAME]: value for own, value in zip(given, values, strict=True) if own}.values()
+        has_changes = any(one and (b'"op"' in one or _DELETED in one or isinstance(one, Unreadable)) for one in samples)
+        gone = [at for at, one in enumerate(values) if not one or (has_changes and (b'"d"' in one or _DELETED in one))]
         framed = [_framed(keys[at], records[at], "__key_schema_id") for at in gone]
         for at, before, key in zip(gone, framed, self.as_json(framed), strict=True):
             is_text = key and key is not before and key.startswith(b'"')  # of a schema that is a plain string

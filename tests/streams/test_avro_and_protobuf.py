@@ -27,6 +27,7 @@ from hypothesis import strategies as st
 
 from purveyor.schemas.binary import schemas
 from purveyor.schemas.binary.avro import AvroReader
+from purveyor.schemas.binary.protobuf import ProtobufReader
 from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, ITEMS, ORDERS, SNAPSHOTS
@@ -232,6 +233,41 @@ async def test_protobuf_with_references_and_nested_types(registry, stock_class, 
     assert (retired.location, retired.as_of, retired.discontinued, list(rejected)) == ("Depot", NOON, True, [2])
     (plain,), _ = await read(registry, SNAPSHOTS, values[1:])
     assert (plain.lead_time, plain.min_bank) == (0.1, 0)
+
+
+def without_nulls(value):
+    if isinstance(value, dict):
+        return {name: without_nulls(inner) for name, inner in value.items() if inner is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
+
+
+def test_protobuf_reads_the_same_by_the_batch_as_one_by_one(stock_class):
+    text = PROTO["stock.proto"].replace("repeated Stock", "repeated Place").replace("map<int32, Place> bins = 11;", "")
+    reader = ProtobufReader(
+        schemas.Schema("PROTOBUF", text, {"place.proto": PROTO["place.proto"]}), ["went_on_backorder"]
+    )
+    parts = {
+        "sku": st.text(max_size=2),
+        "national_inv": st.integers(-5, 5),
+        "lead_time": st.sampled_from([0, 0.1]),
+        "place": st.fixed_dictionaries({"code": st.text("a", max_size=1)}),
+        "as_of": st.fixed_dictionaries({"seconds": st.integers(-(10**11), 10**11), "nanos": st.integers(0, 10**9 - 1)}),
+        "min_bank": st.fixed_dictionaries({"value": st.floats()}),
+        "state": st.integers(0, 2),
+        "went_on_backorder": st.booleans(),
+        "parts": st.lists(st.fixed_dictionaries({"sku": st.text("a", max_size=1)}), max_size=2),
+    }
+
+    @examples(max_examples=60, deadline=None, derandomize=True)
+    @given(st.lists(st.fixed_dictionaries({}, optional=parts), min_size=1, max_size=3))
+    def check(rows):
+        messages = [b"\x04\x02\x00" + stock_class(**row).SerializeToString() for row in rows]
+        each = [without_nulls(json.loads(reader.one(one))) for one in messages]
+        assert [without_nulls(json.loads(one)) for one in reader.as_batch(messages)] == each
+        *good, bad = reader([*messages * 20, messages[0] + b"\0\0"])
+        assert (without_nulls(list(map(json.loads, good))), type(bad)) == (each * 20, schemas.Unreadable)
+
+    check()
 
 
 @needs_the_stand_in
