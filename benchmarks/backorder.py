@@ -136,9 +136,9 @@ def options_table() -> Iterator[Line]:
 def kafka_table() -> Iterator[Line]:
     shares = deal(kaggle()[0], 5, None)
     simulated = simulate(shares, Settings()).tensors["weights"]
-    for name, model, seconds in over_kafka(shares, SCENARIOS):
+    for name, model, *seconds in over_kafka(shares, SCENARIOS):
         same = np.array_equal(model.tensors["weights"], simulated)
-        yield name, *quality(predictor(model)), "yes" if same else "no", f"{seconds:.0f}"
+        yield name, *quality(predictor(model)), "yes" if same else "no", *(f"{each:.1f}" for each in seconds)
 
 
 def show(columns: Sequence[str], lines: Iterable[Line]) -> None:
@@ -160,7 +160,7 @@ def main(peers: bool = False, options: bool = False, kafka: bool = False, basics
         if options:
             show(("5 parties", *QUALITY), options_table())
         if kafka:
-            show(("5 processes over Kafka", *QUALITY, "Weights as simulated", "Seconds"), kafka_table())
+            show(("5 processes over Kafka", *QUALITY, "Weights as simulated", "Seconds", "CPU s"), kafka_table())
 
 
 if __name__ == "__main__":

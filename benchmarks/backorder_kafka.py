@@ -6,7 +6,7 @@ Run as a module, it is `purveyor` with every training update multiplied by its f
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from secrets import token_hex
@@ -19,39 +19,48 @@ from purveyor.models.model_file import ModelFile
 from purveyor.ops.servers.kafka import Kafka
 from purveyor.streams.federation.roster import generate_key
 
-SCENARIOS = {  # what the first party does
-    "All honest": "1",
-    "One killed at round 75": "killed",
-    "One scales its updates by 100": "100",
-    "One flips their sign": "-1",
-    "One flips and scales by 100": "-100",
+SCENARIOS = {  # the aggregation, and what the first party does
+    "Secure, all honest": ("secure", "1"),
+    "Secure, one killed at round 75": ("secure", "killed"),
+    "Secure, one flips and scales by 100": ("secure", "-100"),
+    "`mean`, all honest": ("mean", "1"),
+    "`mean`, one scales by 100": ("mean", "100"),
+    "`mean`, one flips and scales by 100": ("mean", "-100"),
 }
 
 
+def write_roster(folder: Path, parties: Collection[str]) -> Path:
+    """And each member's key, as NAME.key."""
+    keys = {name: generate_key(folder / f"{name}.key") for name in ("coordinator", *parties)}
+    lines = [f'{"parties." * (name in parties)}{name} = "{key}"' for name, key in keys.items()]
+    (folder / "roster.toml").write_text("\n".join(lines))
+    return folder / "roster.toml"
+
+
 def over_kafka(
-    shares: Mapping[str, pl.DataFrame], scenarios: Mapping[str, str]
-) -> Iterator[tuple[str, ModelFile, float]]:
-    """Each scenario's model, and the seconds from starting the processes to the coordinator's exit."""
+    shares: Mapping[str, pl.DataFrame], scenarios: Mapping[str, tuple[str, str]]
+) -> Iterator[tuple[str, ModelFile, float, float]]:
+    """Each scenario's model, the seconds from starting the processes to the coordinator's exit, and their CPU time."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         address = os.environ.get("PURVEYOR_TEST_KAFKA") or stack.enter_context(Kafka(folder / "kafka")).address
-        keys = {name: generate_key(folder / f"{name}.key") for name in ("coordinator", *shares)}
-        lines = [f'{"parties." * (name in shares)}{name} = "{key}"' for name, key in keys.items()]
-        (folder / "roster.toml").write_text("\n".join(lines))
+        write_roster(folder, shares)
         for name, rows in shares.items():
             rows.write_parquet(folder / f"{name}.parquet")
-        for title, conduct in scenarios.items():
-            start = monotonic()
-            model = _run(folder, address, list(shares), conduct)
-            yield title, model, monotonic() - start
+        for title, (aggregation, conduct) in scenarios.items():
+            start, before = monotonic(), os.times()
+            model = _run(folder, address, list(shares), aggregation, conduct)
+            yield title, model, monotonic() - start, sum(os.times()[2:4]) - sum(before[2:4])
 
 
-def _run(folder: Path, address: str, names: list[str], conduct: str) -> ModelFile:
+def _run(folder: Path, address: str, names: list[str], aggregation: str, conduct: str) -> ModelFile:
     shared = [
         f"--kafka={address}",
         f"--data={folder}",
         f"--prefix=bench-{token_hex(4)}.",
         f"--roster={folder}/roster.toml",
+        f"--set=federation.aggregation={aggregation}",
+        f"--set=federation.trust_coordinator={aggregation != 'secure'}",
     ]
     with ExitStack() as stack:
 
@@ -77,10 +86,10 @@ def _purveyor(conduct: str) -> None:
 
     honest = Party.answer
 
-    def answer(party: Party, task: Task) -> Update:
+    def answer(party: Party, task: Task, sharing: int) -> Update:
         if conduct == "killed" and task.round == 75:
             os.kill(os.getpid(), 9)
-        update = honest(party, task)
+        update = honest(party, task, sharing)
         lying = task.stage == "train" and conduct != "killed"
         return Update(update.rows, update.values * float(conduct)) if lying else update
 

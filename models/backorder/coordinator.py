@@ -1,12 +1,12 @@
 """The coordinator's side of a run: it sets each round's task, and folds the parties' sums into the model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
 
-from purveyor.models.backorder import paper, validation
+from purveyor.models.backorder import noisy_counts, paper, validation
 from purveyor.models.backorder.encoding import Encoding
 from purveyor.models.backorder.features import GRID, NAMES
 from purveyor.models.backorder.party import EASY, POSITIVE_WEIGHT
@@ -20,6 +20,7 @@ from purveyor.schemas.federation import Plan, Reason
 from purveyor.schemas.settings import Settings
 
 HIDDEN = (96, 48)
+PRIVATE_HIDDEN = (32,)  # every weight gets noise
 ROUNDS = 150
 RATE = 0.02
 MOMENTUM = 0.8
@@ -32,12 +33,21 @@ VETTED = 3  # the first rounds, in which honest gradients agree however the part
 FEWEST = 20  # training rows of each outcome
 
 
-def plan(settings: Settings, recipe: Recipe = "default") -> Plan:
+def plan(settings: Settings, recipe: Recipe = "default", *, private: bool = False) -> Plan:
     hidden, rounds = (
         (paper.HIDDEN[settings.backorder.paper_network], paper.ROUNDS) if recipe == "paper" else (HIDDEN, ROUNDS)
     )
     federation = settings.federation
-    return Plan(recipe=recipe, hidden=hidden, rounds=federation.rounds or rounds, aggregation=federation.aggregation)
+    if private := private and recipe == "default":
+        hidden = PRIVATE_HIDDEN
+    rounds = federation.rounds or rounds
+    return Plan(recipe=recipe, hidden=hidden, rounds=rounds, aggregation=federation.aggregation, private=private)
+
+
+def contributors(model: ModelFile) -> list[str]:
+    """The parties whose updates a model has learned from. Its card also has the number of rounds for each."""
+    named = model.card.settings.get("contributors")
+    return list(named) if isinstance(named, dict) else []
 
 
 def _check_enough(histograms: Floats) -> None:
@@ -60,38 +70,59 @@ class Coordinator:
     public: Tensors = field(default_factory=dict)  # sent to the parties
     private: Tensors = field(default_factory=dict)
     opposed: list[str] = field(default_factory=list)  # parties whose updates are left out for the rest of the run
+    contributions: dict[str, int] = field(default_factory=dict)  # the rounds in which each party's update was used
 
     @property
     def task(self) -> Task:
         return Task(self.plan, self.round, self.public)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of this round's updates."""
+        if self.task.stage == "train":
+            return self.public["weights"].shape
+        *outer, bins = (2, len(NAMES), len(GRID)) if self.task.stage == "survey" else validation.SHAPE
+        return *outer, bins // noisy_counts.MERGED if self.plan.private else bins
+
     def fault(self, update: Update) -> Reason | None:
         """Why the update cannot be used in this round, if it cannot."""
-        stage = self.task.stage
-        shapes = {"survey": (2, len(NAMES), len(GRID)), "validate": validation.SHAPE}
-        if update.values.dtype != np.float32 or update.values.shape != (
-            shapes.get(stage) or self.public["weights"].shape
-        ):
-            return "misshapen"
         if not np.isfinite(update.values).all():
             return "non-finite"
-        return "misshapen" if stage != "train" and update.values.min() < 0 else None
+        are_exact_counts = self.task.stage != "train" and not self.plan.private
+        return "misshapen" if are_exact_counts and update.values.min() < 0 else None
 
     def advance(self, updates: Mapping[str, Update]) -> None:
-        """Close the round with these updates, by party."""
+        """Close the round with these updates, by party, checking each against the others."""
         names = self._trusted(updates)
-        values = np.stack([updates[name].values for name in names])
-        rows = np.array([updates[name].rows for name in names], np.float64)
+        self._close([updates[name] for name in names], names)
+
+    def advance_by_sum(self, total: Update, names: Iterable[str]) -> None:
+        """Close the round with the sum of these parties' updates."""
+        self._close([total], names)
+
+    def _close(self, updates: list[Update], names: Iterable[str]) -> None:
+        for name in names:
+            self.contributions[name] = self.contributions.get(name, 0) + 1
+        values = np.stack([update.values for update in updates]).astype(np.float32)
+        rows = np.array([update.rows for update in updates], np.float64)
+        if self.task.stage != "train":
+            values = np.stack([self._counts(each) for each in values])
         if self.task.stage == "survey":
             _check_enough(values)
             self._begin(aggregation.pool(values))
         elif self.task.stage == "validate":
-            self.private |= {"counts": aggregation.pool(values), "rows": rows}
+            self.private |= {"counts": aggregation.pool(values), "validated": rows.sum(keepdims=True)}
         elif self.plan.recipe == "paper":
             self.public["weights"] = self.public["weights"] + aggregation.combine(values, rows, self.plan.aggregation)
         else:
             self._descend(aggregation.combine(values, rows, self.plan.aggregation))
         self.round += 1
+
+    def _counts(self, values: Floats) -> Floats:
+        """Without what noise, or a dishonest party in a sum, has made of the empty bins."""
+        if not self.plan.private:
+            return values.clip(min=0)
+        return noisy_counts.of_survey(values) if self.task.stage == "survey" else noisy_counts.of_validation(values)
 
     def model(self) -> ModelFile:
         """The result, once the stage is "done"."""
@@ -99,13 +130,14 @@ class Coordinator:
         if not counts.sum():
             raise NotEnoughData("No rows were held out to set the alert threshold on. Give more labelled snapshots.")
         line = validation.calibration(counts)
-        tensors = {name: tensor for name, tensor in self.public.items() if name != "sampling"}
+        tensors = {name: tensor for name, tensor in self.public.items() if name not in ("sampling", "rows")}
+        parties = {"parties": len(self.contributions), "contributors": dict(sorted(self.contributions.items()))}
         card = Card(
             kind="backorder",
             recipe=self.plan.recipe,
-            rows=int(self.private["rows"].sum() + counts.sum()),
+            rows=int(max(self.public["rows"][0], self.private["validated"][0]) + counts.sum()),
             metrics=validation.figures(counts, line),
-            settings=self.plan.model_dump(mode="json") | {"parties": len(self.private["rows"])},
+            settings=self.plan.model_dump(mode="json") | parties,
         )
         return ModelFile(
             card, tensors | {"calibration": line, "threshold": np.array([validation.threshold(counts, line)])}
@@ -135,9 +167,13 @@ class Coordinator:
         errors = 1.6 * POSITIVE_WEIGHT * totals.min() + EASY * totals.sum()  # about what the rows' errors add up to
         sampling = np.array([max(BATCH, min(2 * positives, 4 * BATCH)) / errors], np.float32)
         self.public = vars(encoding) | {"sizes": sizes, "weights": weights, "sampling": sampling}
+        self.public["rows"] = totals.sum(keepdims=True)
         series = min(1, shares[NAMES.index("days_between")].sum()) * min(1, totals.min() / SERIES_ROWS)
         decay = DECAY * (1500 / totals.min()) ** 0.25 * np.array([1 + (SERIES_DECAY - 1) * series, 1])
-        self.private = {"moments": np.zeros((2, len(weights)), np.float32), "decay": decay}
+        self.private = {
+            "moments": np.zeros((2, len(weights)), np.float32),
+            "decay": decay / (2 if self.plan.private else 1),
+        }
 
     def _descend(self, gradient: Floats) -> None:
         """One step: Muon for the hidden matrices, and Adam for the biases and the last layer."""

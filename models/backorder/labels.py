@@ -27,19 +27,26 @@ _ITEM = ["sku", "_place"]
 _LONG_AGO, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2500, 1, 1, tzinfo=UTC)
 
 
-def labelled(tables: Tables, settings: BackorderSettings, *, memory: bool = True) -> pl.DataFrame:
+def labelled(tables: Tables, settings: BackorderSettings, *, memory: bool = True, apart: bool = False) -> pl.DataFrame:
     """The snapshots whose outcome is known, in their order, with their memory and the outcome in LABEL.
 
     A `backorder-outcomes` message comes first, then the snapshot's own label, then what its series shows. Rows that
     have been through here before are kept as they are, since the snapshots that they rest on may be gone. Without
     `memory` it is much quicker, and a dormant item counts as short.
+
+    With `apart`, no item has a say in another's rows, as differential privacy needs. Orders are then left out, since
+    their season is pooled, and a label waits for the item's own reports to reach the horizon.
     """
+    if apart:
+        tables = {name: table for name, table in tables.items() if name != topics.ORDERS.name}
     table = table_of(topics.SNAPSHOTS, tables)
     if COUNTS_FROM in table.columns:
         done, rest = table.drop_nulls(_DONE), table.filter(pl.col(_DONE).is_null()).drop(COUNTS_FROM)
         if rest.is_empty():
             return done
-        return pl.concat([labelled({**tables, topics.SNAPSHOTS.name: rest}, settings), done], how="diagonal")
+        return pl.concat(
+            [labelled({**tables, topics.SNAPSHOTS.name: rest}, settings, apart=apart), done], how="diagonal"
+        )
     snapshots = _latest_versions(_prepared(table.filter(is_timely("as_of")), _LONG_AGO))
     if memory:
         snapshots = with_memory({**tables, topics.SNAPSHOTS.name: snapshots})
@@ -48,7 +55,7 @@ def labelled(tables: Tables, settings: BackorderSettings, *, memory: bool = True
         pl.col("as_of").alias(SETTLED_AT), pl.col("_received").alias(KNOWN_AT), pl.lit(None, TIME).alias(SHORT_AT)
     )
     if horizon and rows.select((pl.col(LABEL).is_null() & pl.col("as_of").is_not_null()).any()).item():
-        rows = _overlaid(rows, _from_series(snapshots, horizon))
+        rows = _overlaid(rows, _from_series(snapshots, horizon, apart))
     if len(outcomes):
         rows = _overlaid(rows, _from_outcomes(snapshots, outcomes))
     # A label that came with its snapshot tells of a later time, which nobody knew then.
@@ -65,7 +72,7 @@ def examples(rows: pl.DataFrame) -> pl.DataFrame:
     """
     if COUNTS_FROM not in rows.columns:
         rows = labelled({topics.SNAPSHOTS.name: rows}, BackorderSettings())
-    drawn = pl.col("as_of").dt.epoch("d") + pl.Series(item_hashes(rows, "empty"))
+    drawn = pl.lit(pl.Series(snapshot_hashes(rows, "empty")))
     plain = ~IN_STOCK & (pl.col(SETTLED_AT) > pl.col("as_of")) & (drawn % _EMPTY_KEPT != 0)
     return with_track_records(rows).remove(plain)
 
@@ -75,10 +82,24 @@ def item_hashes(rows: pl.DataFrame, salt: str) -> NDArray[np.uint32]:
 
     Where items are too few to be dealt into groups, each of an item's rows gets its own.
     """
-    keys = rows.select(pl.concat_str("sku", "location", separator="/", ignore_nulls=True)).to_series()
-    if keys.n_unique() < 200:
-        own = pl.coalesce(pl.col("as_of").dt.epoch(), pl.int_range(pl.len()).over("key"))
-        keys = rows.with_columns(key=keys).select(pl.format("{}/{}", "key", own)).to_series()
+    keys = item_keys(rows)
+    return _hashes(keys, salt) if keys.n_unique() >= 200 else snapshot_hashes(rows, salt)
+
+
+def snapshot_hashes(rows: pl.DataFrame, salt: str) -> NDArray[np.uint32]:
+    """A number for each row, from its item and its time. No other item has a say in it."""
+    keyed = rows.select("as_of", key=item_keys(rows))
+    own = pl.coalesce(pl.col("as_of").dt.epoch(), pl.int_range(pl.len()).over("key"))
+    return _hashes(
+        keyed.select(pl.concat_str("key", own.replace(0, None), separator="/", ignore_nulls=True))["key"], salt
+    )
+
+
+def item_keys(rows: pl.DataFrame) -> pl.Series:
+    return rows.select(pl.concat_str("sku", "location", separator="/", ignore_nulls=True)).to_series()
+
+
+def _hashes(keys: pl.Series, salt: str) -> NDArray[np.uint32]:
     hashes = np.fromiter((crc32(key) for key in keys.cast(pl.Binary)), np.uint32, len(keys))
     # A CRC is linear, so without this mixing two salts would deal the items out alike.
     hashes ^= np.uint32(crc32(salt.encode()))
@@ -129,7 +150,7 @@ def _from_outcomes(snapshots: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFr
     )
 
 
-def _from_series(snapshots: pl.DataFrame, horizon: timedelta) -> pl.DataFrame:
+def _from_series(snapshots: pl.DataFrame, horizon: timedelta, apart: bool) -> pl.DataFrame:
     """Label each unlabelled snapshot by whether the item was short at a later one within the horizon.
 
     Both outcomes wait until the horizon has nearly passed and the item has reported in its second half. Labelling
@@ -166,8 +187,9 @@ def _from_series(snapshots: pl.DataFrame, horizon: timedelta) -> pl.DataFrame:
     short = (pl.col("backordered_later") > pl.col("backordered")) | (
         pl.col("wanted") & (pl.col("empty_later") > pl.col("empty"))
     )
+    now = pl.col("_time").max().over(_ITEM) if apart else pl.col("_time").max()
     return (
-        series.filter(pl.col(LABEL).is_null(), pl.col("_time") + horizon * 0.8 <= pl.col("_time").max())
+        series.filter(pl.col(LABEL).is_null(), pl.col("_time") + horizon * 0.8 <= now)
         .join_asof(
             series.select(*_ITEM, later), left_on="end", right_on="_time_later", by=_ITEM, check_sortedness=False
         )

@@ -11,11 +11,13 @@ from purveyor.models.backorder.coordinator import Coordinator, plan
 from purveyor.models.backorder.labels import item_hashes, labelled
 from purveyor.models.backorder.memory import track_records
 from purveyor.models.backorder.party import Party
-from purveyor.models.federated.privacy import Noise, NoisySums, epsilon
+from purveyor.models.federated import privacy
+from purveyor.models.federated.masking import least_threshold
+from purveyor.models.federated.rounds import Update
 from purveyor.models.kinds import NotEnoughData, Progress, silent
 from purveyor.models.model_file import ModelFile, Recipe
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.federation import MOST_PARTIES, Plan
+from purveyor.schemas.federation import MOST_PARTIES
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import Tables
 
@@ -38,7 +40,7 @@ def train(
 
 
 def training_rows(tables: Tables, settings: Settings) -> pl.DataFrame:
-    rows = labelled(tables, settings.backorder)
+    rows = labelled(tables, settings.backorder, apart=settings.federation.epsilon is not None)
     if rows.is_empty():
         raise NotEnoughData(
             "No snapshot has a known outcome. Give went_on_backorder, backorder-outcomes, or each item's snapshots with"
@@ -47,29 +49,37 @@ def training_rows(tables: Tables, settings: Settings) -> pl.DataFrame:
     return rows
 
 
-def noise_for(run: Plan, settings: Settings, releases: NoisySums) -> Noise | None:
-    """The noise that a party's settings ask for."""
+def noise_multiplier(settings: Settings, recipe: Recipe = "default") -> float:
+    """The one that a party's settings ask for, and 0 for none."""
     own = settings.federation
     if own.epsilon is None:
-        return None
-    if run.recipe == "paper":
+        return 0
+    if recipe == "paper":
         raise UserError("The paper's recipe has no differential privacy. Use the default, or unset federation.epsilon.")
-    return Noise(own.epsilon, own.delta, run.rounds + 2, releases)  # the two more are the sample count and the survey
+    return privacy.multiplier_for(own.epsilon, own.delta)
 
 
 def simulate(
     shares: Mapping[str, pl.DataFrame], settings: Settings, *, recipe: Recipe = "default", progress: Progress = silent
 ) -> ModelFile:
-    """Run a federation of these parties, each with its labelled rows."""
-    coordinator = Coordinator(plan(settings, recipe))
-    parties = [Party(name, rows, noise_for(coordinator.plan, settings, NoisySums())) for name, rows in shares.items()]
+    """Run a federation of these parties, each with its labelled rows. Masks would cancel, so there are none."""
+    multiplier, own = noise_multiplier(settings, recipe), settings.federation
+    coordinator = Coordinator(plan(settings, recipe, private=multiplier > 0))
+    noises = [privacy.Noise(multiplier) if multiplier else None for _ in shares]
+    parties = [Party(*share, multiplier > 0, noise) for share, noise in zip(shares.items(), noises, strict=True)]
+    is_secure = own.aggregation == "secure"
+    honest = max(1, least_threshold(len(parties)) - own.colluders) if is_secure else 1
     with threadpool_limits(1):  # the matrices are too small to gain from more
         while (task := coordinator.task).stage != "done":
             progress("Training", task.round / (task.plan.rounds + 2))
-            coordinator.advance({party.name: party.answer(task) for party in parties})
+            updates = {party.name: party.answer(task, honest) for party in parties}
+            if is_secure:
+                coordinator.advance_by_sum(Update.total(updates.values()), updates)
+            else:
+                coordinator.advance(updates)
     model = coordinator.model()
-    if noise := parties[0].noise:
-        model.card.metrics["epsilon"] = epsilon(noise.releases.history, settings.federation.delta)
+    if noise := noises[0]:
+        model.card.metrics["epsilon"] = privacy.epsilon(noise.spent / multiplier**2, own.delta)
     return model
 
 

@@ -28,7 +28,7 @@ def combine(sums: Floats, rows: NDArray[np.float64], method: Aggregation = "mean
     """
     wide = sums.astype(np.float64)
     wide *= restraint(np.linalg.norm(wide, axis=1))[:, None]
-    if method == "mean":
+    if method in ("secure", "mean"):
         centre = wide.mean(axis=0)
     else:
         cut = (len(wide) - 1) // 2

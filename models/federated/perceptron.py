@@ -1,6 +1,8 @@
 """A multi-layer perceptron whose weights are one flat vector, which is what parties exchange.
 
-Activations are [units, rows]. It is in numpy because a whole training takes less time than importing torch.
+Activations are [units, rows]. The gradient and the optimisers are in numpy because torch nearly doubles a training.
+With its autograd, Muon and AdamW, 283,574 Kaggle rows took 4.5 s of CPU against 2.3, at the same PR-AUC. Of the
+difference, 1.8 s is importing torch and its first calls, which every party and every retraining would pay.
 """
 
 from collections.abc import Iterable, Iterator
@@ -65,13 +67,30 @@ def _backward(network: Layers, activations: list[Floats], errors: Floats, dropou
         yield delta
 
 
-def gradient(
-    network: Layers, activations: list[Floats], errors: Floats, dropout: float = 0, row_limit: float | None = None
-) -> Floats:
-    """The sum of the rows' gradients, given the loss's slope at each logit. `row_limit` caps the norm of each."""
-    steps = list(zip(list(_backward(network, activations, errors, dropout))[::-1], activations, strict=False))
-    if row_limit is not None:
-        # A row's gradient in a layer is an outer product, so its norm is a product of norms.
-        norms = np.sqrt(sum((delta**2).sum(axis=0) * ((inputs**2).sum(axis=0) + 1) for delta, inputs in steps))
-        steps = [(delta * (row_limit / np.maximum(norms, row_limit)), inputs) for delta, inputs in steps]
+def gradient(network: Layers, activations: list[Floats], errors: Floats, dropout: float = 0) -> Floats:
+    """The sum of the rows' gradients, given the loss's slope at each logit."""
+    return _summed(zip(list(_backward(network, activations, errors, dropout))[::-1], activations, strict=False))
+
+
+def bounded_gradient(network: Layers, activations: list[Floats], errors: Floats) -> Floats:
+    """The same, but each row's gradient has the size of its error as its norm, whatever the weights and inputs.
+
+    Clipping instead would give small errors the say of large ones. A row that has overflowed is left out, since its
+    NaN would show in the sum.
+    """
+    deltas = list(_backward(network, activations, np.ones_like(errors), 0))[::-1]
+    steps = [(delta.astype(float), inputs.astype(float)) for delta, inputs in zip(deltas, activations, strict=False)]
+    # A row's gradient in a layer is an outer product, so its norm is a product of norms. Those fit in 64 bits.
+    norms = np.sqrt(sum(_squares(delta) * (_squares(inputs) + 1) for delta, inputs in steps))
+    finite = np.isfinite(norms) & np.isfinite(errors)
+    rows = slice(None) if finite.all() else finite
+    return _summed((delta[:, rows] * (errors / norms)[rows], inputs[:, rows]) for delta, inputs in steps)
+
+
+def _summed(steps: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> Floats:
     return np.concatenate([part for delta, inputs in steps for part in ((delta @ inputs.T).ravel(), delta.sum(axis=1))])
+
+
+def _squares(columns: NDArray[np.float64]) -> NDArray[np.float64]:
+    squares: NDArray[np.float64] = np.einsum("ij,ij->j", columns, columns)
+    return squares

@@ -1,72 +1,71 @@
-"""Differential privacy for each of a party's rows, against everybody else, the coordinator included.
+"""Differential privacy for each of a party's items, against everybody else, the coordinator included.
 
-Each sum that leaves the party gets Gaussian noise in proportion to the most that one row can change it.
+Sums are whole numbers, and get Skellam noise: the difference of two Poisson draws, which stays Skellam when the
+parties' noise is added up (Agarwal et al., "The Skellam Mechanism for Differentially Private Federated Learning").
+At whole Renyi orders its privacy is that of Gaussian noise, but for a term in one over the variance. The scales of
+`Task` keep that term within the margin of `multiplier_for`.
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 
 import numpy as np
-from pydantic import BaseModel
+from numpy.typing import NDArray
 
-from purveyor.models.federated.perceptron import Floats
+from purveyor.schemas.federation import Enrolment
 
-_ORDERS = [1 + 1.1**power / 100 for power in range(130)]  # of Renyi divergence, from 1.01 to 2,200
+_ORDERS = sorted({*range(2, 64), *(round(64 * 1.1**power) for power in range(40))})
 
 
-def epsilon(history: Iterable[tuple[float, int]], delta: float) -> float:
-    """What Opacus's accountant makes of so many releases at each noise multiplier. Sampling gets no credit."""
+def epsilon(spent: float, delta: float) -> float:
+    """By Opacus's accountant. `spent` adds up one over the square of each release's noise multiplier."""
     from opacus.accountants import RDPAccountant  # imports torch
 
     accountant = RDPAccountant()
-    accountant.history = [(multiplier, 1.0, count) for multiplier, count in history]
+    accountant.history = [(spent**-0.5, 1.0, 1)] if spent else []
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # that other orders might be tighter
         return float(accountant.get_epsilon(delta, alphas=_ORDERS))
 
 
-class NoisySums(BaseModel):
-    """The noisy sums that a party has sent in one run."""
+@cache
+def multiplier_for(budget: float, delta: float) -> float:
+    """Of the noise, if the whole budget went on one release."""
+    from scipy.optimize import brentq
 
-    multiplier: float = 0  # of the noise, if the whole budget went on one release
-    allowed: int = 0
-    training: int = 0
-    held_out: int = 0
+    return 1.002 * float(brentq(lambda tried: epsilon(tried**-2, delta) - budget, 0.01, 1000))
 
-    @property
-    def history(self) -> list[tuple[float, int]]:
-        """For the accountant. No row is both trained on and held out, so only the greater spending counts."""
-        if self.held_out:
-            return [(self.multiplier, self.held_out)]
-        return [(self.multiplier * self.allowed**0.5, self.training)] if self.training else []
+
+def honest_parties(own: Enrolment, group: Iterable[Enrolment], threshold: int) -> int:
+    """The fewest parties in any sum whose noise this party can count on, itself included.
+
+    It counts only those whose terms are as strict as its own. They reckon with no more parties than it does, so each
+    adds at least as much noise.
+    """
+    others = list(group)
+    strict = sum(other.noise >= own.noise and other.colluders >= own.colluders for other in others)
+    return max(1, strict - (len(others) - threshold) - own.colluders)
 
 
 class Noise:
-    """Spreads a run's budget evenly over `allowed` releases. Held-out rows spend theirs in one.
+    """One run's budget. `record` is told the share of it that is spent, before the sums that spend it are returned."""
 
-    It counts in `releases`, and goes on from there after a restart. Once the budget is spent, every sum is zero.
-    """
+    def __init__(self, multiplier: float, spent: float = 0, record: Callable[[float], None] = lambda _: None) -> None:
+        self.multiplier, self.spent, self._record = multiplier, spent, record
 
-    def __init__(self, budget: float, delta: float, allowed: int, releases: NoisySums) -> None:
-        from scipy.optimize import brentq
+    def add(
+        self, sums: NDArray[np.int64], sensitivity: float, share: float, honest: int, kept: float = 0
+    ) -> NDArray[np.int64]:
+        """Spend `share` of the budget on these sums, with one in `honest` parts of the noise that this takes.
 
-        self.rng = np.random.default_rng()  # seeded by the system: noise that others could repeat would hide nothing
-        self.releases = releases
-        if not releases.allowed:
-            releases.multiplier = 1.001 * brentq(lambda tried: epsilon([(tried, 1)], delta) - budget, 0.01, 1000)
-            releases.allowed = allowed
-
-    def add(self, sums: Floats, sensitivity: float, *, held_out: bool = False) -> Floats:
-        made = self.releases
-        if made.held_out if held_out else made.training >= made.allowed:
-            return np.zeros_like(sums)
-        made.held_out, made.training = made.held_out + held_out, made.training + (not held_out)
-        deviation = sensitivity * made.multiplier * (1 if held_out else made.allowed**0.5)
-        return (sums + self.rng.normal(0, deviation, sums.shape)).astype(np.float32)
-
-    def counts(self, counts: Floats, sensitivity: float, *, held_out: bool = False) -> Floats:
-        """Noisy histograms along the last axis. Their running totals are made to rise, so that no count is negative."""
-        from scipy.optimize import isotonic_regression
-
-        running = self.add(counts, sensitivity, held_out=held_out).cumsum(axis=-1)
-        rising = np.apply_along_axis(lambda totals: isotonic_regression(totals).x, -1, running).clip(min=0)
-        return np.diff(rising, prepend=0).astype(np.float32)
+        If that would leave less than `kept`, the result is the noise alone, which the other parties still count on.
+        """
+        if self.spent + share + kept > 1 + 1e-9:
+            sums = np.zeros_like(sums)
+        else:
+            self.spent += share
+            self._record(self.spent)
+        variance = (sensitivity * self.multiplier) ** 2 / share / honest
+        draws = np.random.default_rng().poisson(variance / 2, (2, *sums.shape))  # seeded by the system
+        noisy: NDArray[np.int64] = sums + draws[0] - draws[1]
+        return noisy

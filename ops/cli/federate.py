@@ -1,5 +1,6 @@
 """`purveyor federate`."""
 
+import json
 from collections import deque
 from collections.abc import Coroutine
 from itertools import count
@@ -34,22 +35,30 @@ def _federated(settings: "Settings", roster: Path | None, key: Path | None = Non
 
 
 def _attend(settings: "Settings", role: str, name: str | None, work: Coroutine[Any, Any, T]) -> T:
-    """Do the work as a process that has metrics and health checks."""
+    """Do the work as a process that has metrics and health checks, and that signs off when it is told to stop."""
     from purveyor.ops.cli import reaching
     from purveyor.streams.monitoring.reporter import Reporter
+    from purveyor.streams.shutdown import until_signal
 
-    async def attended() -> T:
+    results: list[T] = []
+
+    async def attended() -> None:
         async with Reporter(settings, role, name).shown():
-            return await work
+            results.append(await work)
 
-    return reaching.run(settings, attended())
+    reaching.run(settings, until_signal(attended()))
+    if not results:
+        raise typer.Exit
+    return results[0]
 
 
 def _report(model: "ModelFile", out: Path | None) -> None:
+    from purveyor.models.backorder.coordinator import contributors
     from purveyor.ops.cli import terminal
 
     figures = ", ".join(f"{name} {value:.3f}" for name, value in model.card.metrics.items())
     terminal.err.print(f"Model {model.card.version}, from {model.card.rows:,} rows: {figures}", soft_wrap=True)
+    terminal.err.print(f"Contributors: {', '.join(contributors(model))}.", soft_wrap=True)
     if out:
         out.write_bytes(model.to_bytes())
         terminal.err.print(f"Wrote {out}.", soft_wrap=True)
@@ -57,15 +66,20 @@ def _report(model: "ModelFile", out: Path | None) -> None:
 
 def _show(call: "Round") -> None:
     from purveyor.ops.cli import terminal
+    from purveyor.streams.federation.status import trouble
 
-    facts = {
+    facts: dict[str, object] = {
         "Run": call.run,
-        "Stage": call.failure or call.stage,
-        "Round": f"{min(call.round, call.plan.rounds)} of {call.plan.rounds}, at {call.at:%Y-%m-%d %H:%M:%S} UTC",
-        "Heard": ", ".join(call.heard),
-        "Not heard": ", ".join(name for name in call.keys if name not in call.heard and call.round),
+        "Stage": call.stage,
+        "Round": f"{min(call.round, call.plan.rounds)} of {call.plan.rounds}, since {call.since:%Y-%m-%d %H:%M:%S} UTC",
+        "Present": ", ".join(call.present),
+        "Missing": ", ".join(call.missing),
+        "Problem": trouble(call),
     }
-    terminal.out.print(terminal.table(("Federation", ""), (facts | call.figures).items()))
+    if outcome := call.outcome:
+        facts |= {"Last run ended": f"{outcome.at:%Y-%m-%d %H:%M:%S} UTC", "Failure": outcome.failure}
+        facts |= {"Contributors": ", ".join(outcome.contributors), **outcome.figures}
+    terminal.out.print(terminal.table(("Federation", ""), (fact for fact in facts.items() if fact[1])))
     if call.refusals:
         refusals = ((each.party or "(unverified)", each.reason, each.count, each.last_round) for each in call.refusals)
         terminal.out.print(terminal.table(("Refused from", "Reason", "Updates", "Last in round"), refusals))
@@ -101,13 +115,16 @@ def coordinate(
     key: KeyFlag = None,
     recipe: Annotated[Literal["default", "paper"], typer.Option(help="How to train.")] = "default",
     out: Annotated[Path | None, typer.Option(help="Keep the final model in this file.", dir_okay=False)] = None,
-    repeat: Annotated[bool, typer.Option("--repeat", help="Open a new run after each, for trainers to join.")] = False,
+    repeat: Annotated[
+        bool, typer.Option("--repeat", help="Keep running, and open a run whenever a party asks.")
+    ] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Drop an interrupted run instead of resuming it.")] = False,
 ) -> None:
     """Lead a run: gather the parties' updates, round by round, and send them the model."""
     from purveyor.models.kinds import NotEnoughData
     from purveyor.ops.cli import terminal
     from purveyor.streams.federation import coordinator as coordinating
+    from purveyor.streams.federation.run import RunFailed
     from purveyor.streams.federation.status import share_done
 
     check_writable(out)
@@ -121,7 +138,7 @@ def coordinate(
             progress(*share_done(call))
 
         with terminal.progress() as progress:
-            model = await coordinating.coordinate(settings, recipe=recipe, fresh=fresh, watch=watch)
+            model = await coordinating.coordinate(settings, recipe=recipe, fresh=fresh, on_demand=repeat, watch=watch)
         _show(calls[0])
         _report(model, out)
 
@@ -129,7 +146,7 @@ def coordinate(
         for number in count():
             try:
                 await one_run(fresh and not number)
-            except NotEnoughData as error:
+            except (NotEnoughData, RunFailed) as error:
                 terminal.err.print(str(error))
 
     _attend(settings, "coordinator", None, run_after_run() if repeat else one_run(fresh))
@@ -181,7 +198,8 @@ def join(
         model = _attend(settings, "party", name, work)
     _report(model, out)
     if out:
-        terminal.err.print(f"Checked: {acceptance.check(model, None, rows, settings).reason}.", soft_wrap=True)
+        verdict = acceptance.check(model, None, rows, settings)
+        terminal.err.print(f"{'Checked' if verdict.passed else 'Do not use it'}: {verdict.reason}.", soft_wrap=True)
     else:
         verdict = reaching.run(settings, acceptance.adopt(with_profile(model, tables), rows, settings))
         terminal.err.print(f"{'Published' if verdict.passed else 'Not published'}: {verdict.reason}.", soft_wrap=True)
@@ -190,17 +208,17 @@ def join(
 @app.command()
 @with_settings
 def status(settings: "Settings", roster: RosterFlag = None, as_json: JsonFlag = False) -> None:
-    """Show the latest round: who was heard, and what was refused."""
+    """Show the latest round: who is there, what was refused, and how the last run ended."""
     from purveyor.ops.cli import reaching, terminal
     from purveyor.streams.federation.roster import Roster
-    from purveyor.streams.federation.status import recent_rounds
+    from purveyor.streams.federation.status import described, recent_rounds
 
     settings = _federated(settings, roster)
-    Roster.of(settings.federation)
+    Roster.known(settings) or Roster.of(settings.federation)  # the second says that none is set
     calls = reaching.run(settings, recent_rounds(settings))
     if not calls:
         terminal.err.print("There are no rounds from this roster's coordinator.")
     elif as_json or not terminal.out.is_terminal:
-        typer.echo(calls[-1].model_dump_json(exclude={"keys"}))
+        typer.echo(json.dumps(described(calls[-1])))
     else:
         _show(calls[-1])

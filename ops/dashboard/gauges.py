@@ -38,7 +38,7 @@ def _of_models(models: dict[str, Json]) -> None:
 
 def _of_federation(latest: list[Json]) -> None:
     metrics.replace(metrics.FEDERATION_ROUND, {call["stage"]: call["round"] for call in latest})
-    metrics.replace(metrics.FEDERATION_AGE, {call["stage"]: _age(call["at"]) for call in latest})
+    metrics.replace(metrics.FEDERATION_AGE, {call["stage"]: _age(call["since"]) for call in latest})
     metrics.replace(metrics.FEDERATION_PARTIES, {of: len(call[of]) for call in latest for of in ("heard", "roster")})
 
 

@@ -19,6 +19,7 @@ from purveyor.streams.archive.archiver import ARCHIVED
 from purveyor.streams.archive.files import Archive
 from purveyor.streams.archive.origin import GENERATION, MISSED, Generation, Missed
 from purveyor.streams.dead_letters.read import RecentLetters
+from purveyor.streams.federation.status import described, recent_rounds
 from purveyor.streams.kafka.lag import Lag, LagMeter
 from purveyor.streams.monitoring.heartbeat import SILENT_AFTER, heartbeats
 from purveyor.streams.retry import TRANSIENT
@@ -154,11 +155,4 @@ class Survey:
 
     async def _rounds(self) -> list[Json]:
         """Newest first."""
-        if self.settings.federation.roster is None:
-            return []
-        from purveyor.streams.federation.status import recent_rounds
-
-        return [
-            call.model_dump(mode="json", exclude={"keys"}) | {"stage": call.stage, "roster": list(call.keys)}
-            for call in reversed(await recent_rounds(self.settings))
-        ]
+        return [described(call) for call in reversed(await recent_rounds(self.settings))]

@@ -1,7 +1,8 @@
-"""The coordinator's process. A round is saved before it is announced, so a restart goes on where it stopped."""
+"""The coordinator's process. A step is saved before it is announced, so a restart goes on where it stopped."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from time import monotonic
 
 import safetensors.numpy
@@ -13,18 +14,21 @@ from purveyor.models.backorder.coordinator import plan
 from purveyor.models.kinds import NotEnoughData
 from purveyor.models.model_file import ModelFile, Recipe
 from purveyor.schemas.errors import UserError
-from purveyor.schemas.federation import Round
+from purveyor.schemas.federation import MOST_MASKING, Round
 from purveyor.schemas.settings import Settings
+from purveyor.schemas.settings.federation import FederationSettings
 from purveyor.streams.federation.crypto import write_round
 from purveyor.streams.federation.roster import Member
-from purveyor.streams.federation.run import FederationRun
+from purveyor.streams.federation.run import FederationRun, RunFailed, SavedRun
+from purveyor.streams.federation.status import LONGEST_SILENCE, recent_rounds
 from purveyor.streams.federation.topics import FederationTopics
 from purveyor.streams.kafka.producer import Publisher
 from purveyor.streams.kafka.topic_reader import TopicReader
+from purveyor.streams.retry import TRANSIENT
 from purveyor.streams.store import Store
 
 PUBLIC_FIGURES = ("pr_auc", "roc_auc", "brier_skill")
-_LONGEST_SILENCE = 3600  # seconds between announcements of a round that lacks its quorum
+_FAREWELL = 3  # seconds to announce that the coordinator is stopping
 
 log = structlog.get_logger()
 
@@ -34,66 +38,109 @@ async def coordinate(
     *,
     recipe: Recipe = "default",
     fresh: bool = False,
+    on_demand: bool = False,
     watch: Callable[[Round], None] = lambda _: None,
 ) -> ModelFile:
-    """Finish the saved run or, if there is none or `fresh` is set, a new one. `watch` sees each announcement."""
-    member, venue = Member.of(settings.federation, coordinating=True), FederationTopics.of(settings)
-    quorum = settings.federation.quorum or len(member.roster.parties) // 2 + 1
-    if quorum > len(member.roster.parties):
-        raise UserError(f"federation.quorum is {quorum}, and the roster has {len(member.roster.parties)} parties.")
-    store, path = Store(settings), f"federation/{venue.rounds}/run-{member.roster.coordinator[:16]}.safetensors"
+    """Finish the saved run or, if there is none or `fresh` is set, a new one. `watch` sees each announcement.
 
-    async with venue.listening(venue.updates) as reader, Publisher(venue.cluster) as publisher:
-        saved = None if fresh else _saved(store, path, member)
-        run = saved or FederationRun.begin(member, plan(settings, recipe), reader.end.copy())
+    A run summons the members' trainers at once or, `on_demand`, when the first party enrols.
+    """
+    member, topics = Member.of(settings.federation, coordinating=True), FederationTopics.of(settings)
+    quorum = _quorum(settings.federation, len(member.roster.parties))
+    store, path = Store(settings), f"federation/{topics.rounds}/run-{member.roster.coordinator[:16]}.safetensors"
+    member.roster.remember(store)
+
+    async with topics.listening(topics.updates) as reader, Publisher(topics.cluster) as publisher:
+        if not (run := None if fresh else _resumed(store, path, member, quorum)):
+            saved = SavedRun(
+                plan=plan(settings, recipe),
+                private_plan=plan(settings, recipe, private=True),
+                idle=on_demand,
+                offsets=reader.end.copy(),
+                outcome=next((call.outcome for call in reversed(await recent_rounds(settings))), None),
+            )
+            run = FederationRun.begin(member, quorum, saved)
         # An offset beyond the end is from a topic that has since been made anew.
-        reader.seek({number: at for number, at in run.minutes.offsets.items() if at <= reader.end.get(number, 0)})
+        reader.seek({number: at for number, at in run.saved.offsets.items() if at <= reader.end.get(number, 0)})
 
-        async def announce(call: Round, content: bytes) -> None:
-            await publisher.send(venue.rounds, [(b"rounds", write_round(member, call, content), [])])
+        async def announce(content: bytes | None = None, *, stopped: bool = False) -> None:
+            call = run.call(stopped=stopped)
+            value = write_round(member, call, run.instruction() if content is None else content)
+            await publisher.send(topics.rounds, [(b"rounds", value, [])])
             watch(call)
 
         try:
             with threadpool_limits(1):
                 while run.coordinator.task.stage != "done":
                     await asyncio.to_thread(store.write, path, run.to_bytes())
-                    content, silence = safetensors.numpy.save(run.coordinator.public), settings.federation.deadline
-                    await announce(run.call(), content)
-                    while not await _collect(run, reader, quorum, settings.federation.deadline, silence):
-                        log.warning("waiting for a quorum", quorum=quorum, heard=sorted(run.updates))
-                        await announce(run.call(), content)  # for parties that find only other records at the end
-                        silence = min(2 * silence, _LONGEST_SILENCE)
-                    run.close_round()
+                    await _collect(run, reader, settings.federation, announce)
+                    run.close_step()
             model = run.coordinator.model()
-        except NotEnoughData:
-            await announce(run.call(failure="the parties have too few labelled snapshots between them"), b"")
+        except (NotEnoughData, RunFailed) as error:
+            # What is lacking is said in counts, which are not for everyone who can read the topic.
+            lost = isinstance(error, RunFailed)
+            run.end({}, "too many parties left at once" if lost else "the parties have too few labelled snapshots")
+            await announce(b"")
             store.remove(path)
             raise
-        figures = {name: value for name, value in model.card.metrics.items() if name in PUBLIC_FIGURES}
-        await announce(run.call(figures), model.to_bytes())
+        except asyncio.CancelledError:
+            with suppress(*TRANSIENT):
+                await asyncio.wait_for(announce(b"", stopped=True), _FAREWELL)
+            raise
+        run.end({name: value for name, value in model.card.metrics.items() if name in PUBLIC_FIGURES})
+        await announce(model.to_bytes())
         store.remove(path)
         return model
 
 
-def _saved(store: Store, path: str, member: Member) -> FederationRun | None:
+def _quorum(settings: FederationSettings, parties: int) -> int:
+    if settings.aggregation == "secure" and parties > MOST_MASKING:
+        raise UserError(
+            f"Secure aggregation takes up to {MOST_MASKING} parties, and the roster has {parties}. A larger group needs"
+            ' federation.aggregation = "mean" here, and federation.trust_coordinator at each party.'
+        )
+    if (quorum := settings.quorum or parties // 2 + 1) > parties:
+        raise UserError(f"federation.quorum is {quorum}, and the roster has {parties} parties.")
+    return quorum
+
+
+def _resumed(store: Store, path: str, member: Member, quorum: int) -> FederationRun | None:
     try:
-        run = FederationRun.from_bytes(member, store.read(path))
+        content = store.read(path)
+        if "minutes" in safetensors.numpy.load(content):
+            log.warning("the interrupted run was without secure aggregation, so a new one begins")  # format 1
+            return None
+        run = FederationRun.from_bytes(member, quorum, content)
     except FileNotFoundError:
         return None
     except (SafetensorError, KeyError, ValueError):
         raise UserError(f"The saved run {store.locate(path)} cannot be read. Start anew with --fresh.") from None
-    log.info("resuming", run=run.minutes.run, round=run.minutes.round)
+    if run.saved.idle:  # nothing is lost, and a new run has today's settings
+        return None
+    log.info("resuming", run=run.saved.run, round=run.saved.round)
     return run
 
 
-async def _collect(run: FederationRun, reader: TopicReader, quorum: int, deadline: float, silence: float) -> bool:
-    """Take updates until the round can close, or give up after `silence` seconds without a quorum."""
-    until, quorate = monotonic() + silence, False
-    while (run.awaited or not quorate) and (left := until - monotonic()) > 0:
-        for partition, records in await reader.poll(min(left, 1)):
+async def _collect(
+    run: FederationRun, reader: TopicReader, settings: FederationSettings, announce: Callable[[], Awaitable[None]]
+) -> None:
+    """Announce the step, and take answers until it can close. While it cannot, say who is there and ask again."""
+    is_opening = run.saved.phase == "enrol"
+    silence, deadline = settings.deadline, settings.opening_deadline if is_opening else settings.deadline
+    until, closing, shown = monotonic() + silence, False, None
+    while not closing or (run.awaited and monotonic() < until):
+        if lapsed := not closing and monotonic() >= until:
+            run.lapse()
+            silence = min(2 * silence, LONGEST_SILENCE)
+            until = monotonic() + silence
+            if not run.saved.idle:
+                log.warning("waiting for a quorum", round=run.saved.round, present=run.present)
+        if lapsed or shown != (run.present, run.stalled):
+            shown = run.present, run.stalled
+            await announce()
+        for partition, records in await reader.poll(min(max(until - monotonic(), 0), 1)):
             for record in records:
                 run.receive(record.value)
-            run.minutes.offsets[partition] = records[-1].offset + 1
-        if not quorate and len(run.updates) >= quorum:
-            until, quorate = monotonic() + deadline, True
-    return quorate
+            run.saved.offsets[partition] = records[-1].offset + 1
+        if not closing and run.can_close:
+            until, closing, run.stalled = monotonic() + deadline, True, False

@@ -1,21 +1,15 @@
-"""Signing and sealing, with PyNaCl. Updates open only for the coordinator, and rounds only for the parties."""
+"""Signing and sealing, with PyNaCl. Answers open only for the coordinator, and instructions only for the parties."""
 
 from hashlib import sha256
 
-import numpy as np
-import safetensors.numpy
 from nacl.exceptions import CryptoError
 from nacl.public import SealedBox
 from nacl.secret import SecretBox
 from nacl.utils import random
 from pydantic import ValidationError
-from safetensors import SafetensorError
 
-from purveyor.models.federated.rounds import Update
 from purveyor.schemas.federation import COORDINATOR, Envelope, Reason, Reply, Round
 from purveyor.streams.federation.roster import Member, Roster
-
-_MOST_ROWS = 10**12
 
 
 class InvalidMessage(Exception):
@@ -24,7 +18,7 @@ class InvalidMessage(Exception):
 
 
 def _context(sender: str, header: str) -> bytes:
-    return sha256(f"purveyor-federation-1\0{sender}\0{header}".encode()).digest()
+    return sha256(f"purveyor-federation-2\0{sender}\0{header}".encode()).digest()
 
 
 def _signed(member: Member, header: str, sealed: bytes) -> bytes:
@@ -80,14 +74,14 @@ def open_round(party: Member, call: Round, sealed: bytes) -> bytes:
         raise InvalidMessage("unknown", party.name) from None
 
 
-def write_update(party: Member, reply: Reply, update: Update) -> bytes:
+def write_reply(party: Member, reply: Reply, content: bytes = b"") -> bytes:
     header = reply.model_dump_json()
-    content = safetensors.numpy.save({"rows": np.array([update.rows]), "values": np.ascontiguousarray(update.values)})
-    # With the context sealed inside, another party cannot sign this update as its own.
-    return _signed(party, header, _sealer(party.roster, COORDINATOR).encrypt(_context(party.name, header) + content))
+    # With the context sealed inside, another party cannot sign this answer as its own.
+    sealed = content and _sealer(party.roster, COORDINATOR).encrypt(_context(party.name, header) + content)
+    return _signed(party, header, sealed)
 
 
-def read_update(value: bytes | None, roster: Roster) -> tuple[Reply, Envelope]:
+def read_reply(value: bytes | None, roster: Roster) -> tuple[Reply, Envelope]:
     envelope = _verified(value, roster, from_coordinator=False)
     try:
         return Reply.model_validate_json(envelope.header), envelope
@@ -95,16 +89,12 @@ def read_update(value: bytes | None, roster: Roster) -> tuple[Reply, Envelope]:
         raise InvalidMessage("unreadable", envelope.sender) from None
 
 
-def open_update(coordinator: Member, envelope: Envelope) -> Update:
+def open_reply(coordinator: Member, envelope: Envelope) -> bytes:
     context = _context(envelope.sender, envelope.header)
     try:
         content = _opener(coordinator).decrypt(envelope.sealed)
-        if not content.startswith(context):
-            raise InvalidMessage("replayed", envelope.sender)
-        tensors = safetensors.numpy.load(content.removeprefix(context))
-        rows, values = tensors["rows"].item(), tensors["values"]
-    except (CryptoError, SafetensorError, KeyError, ValueError, TypeError):
+    except CryptoError:
         raise InvalidMessage("misshapen", envelope.sender) from None
-    if not isinstance(rows, int) or not 1 <= rows <= _MOST_ROWS:
-        raise InvalidMessage("misshapen", envelope.sender)
-    return Update(rows, values)
+    if not content.startswith(context):
+        raise InvalidMessage("replayed", envelope.sender)
+    return content.removeprefix(context)

@@ -11,7 +11,11 @@ from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_v
 
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.federation import COORDINATOR, MOST_PARTIES, FederationMessage, Name
+from purveyor.schemas.settings import Settings
 from purveyor.schemas.settings.federation import FederationSettings
+from purveyor.streams.store import Store
+
+_LAST_USED = "federation/roster.json"
 
 
 def _usable(public: str) -> str:
@@ -49,6 +53,20 @@ class Roster(FederationMessage):
             raise UserError(f"{settings.roster} is not a roster. {'; '.join(problems)}") from None
         except (OSError, ValueError) as error:
             raise UserError(f"The roster {settings.roster} cannot be read: {error}") from None
+
+    def remember(self, store: Store) -> None:
+        """So that the dashboard can check the rounds of a federation whose roster was given only to a command."""
+        store.write(_LAST_USED, self.model_dump_json().encode())
+
+    @classmethod
+    def known(cls, settings: Settings) -> Self | None:
+        """For showing rounds: the roster that is set, or else the last one that a member used on this store."""
+        if settings.federation.roster:
+            return cls.of(settings.federation)
+        try:
+            return cls.model_validate_json(Store(settings).read(_LAST_USED))
+        except FileNotFoundError:
+            return None
 
     def key(self, name: str) -> VerifyKey:
         return VerifyKey(bytes.fromhex(self.coordinator if name == COORDINATOR else self.parties[name]))

@@ -73,7 +73,7 @@ def test_one_bad_party_in_five_does_not_spoil_the_model(factor, claim, method):
 def test_the_only_party_with_backorders_is_not_taken_for_an_opponent():
     safe = ~pl.col("went_on_backorder")
     shares = {"a": ROWS[:2000].filter(safe), "b": ROWS[2000:4000].filter(safe), "c": ROWS[4000:]}
-    assert simulate(shares, quick(rounds=5)).card.settings["parties"] == 3
+    assert simulate(shares, quick(rounds=5, aggregation="mean")).card.settings["parties"] == 3
 
 
 @pytest.mark.parametrize(("network", "hidden"), [("8-4-2", [8, 4, 2]), ("single-layer", [])])
@@ -119,6 +119,7 @@ def test_figures_from_counts_match_those_from_rows():
     assert threshold == pytest.approx(best / 2, abs=0.03)  # where it is for any calibrated model
 
 
-def test_a_tiny_party_does_not_keep_a_large_one_from_training():
+@pytest.mark.parametrize("method", ["secure", "mean"])
+def test_a_tiny_party_does_not_keep_a_large_one_from_training(method):
     tiny = pl.concat([NEW.filter("went_on_backorder")[:2], NEW.filter(~pl.col("went_on_backorder"))[:60]])
-    assert share_of_best(simulate({"large": ROWS, "tiny": tiny}, quick())) > 0.8
+    assert share_of_best(simulate({"large": ROWS, "tiny": tiny}, quick(aggregation=method))) > 0.8

@@ -21,16 +21,20 @@ def test_the_gradient_matches_finite_differences_with_dropout(sizes):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_no_row_moves_a_limited_gradient_by_more_than_the_limit():
+@pytest.mark.parametrize("magnitude", [1, 1e-30, 1e19, 1e38, np.inf, np.nan])
+def test_no_row_moves_a_bounded_gradient_by_more_than_its_error(magnitude):
     rng, sizes = np.random.default_rng(0), (5, 8, 4, 1)
     network = perceptron.layers(perceptron.glorot(sizes, rng), sizes)
-    inputs, errors = rng.normal(size=(5, 30)), rng.normal(size=30) * np.logspace(-3, 3, 30)
+    inputs, errors = rng.normal(size=(5, 30)).astype(np.float32), rng.uniform(-1, 1, 30).astype(np.float32)
 
     def total(rows):
-        return perceptron.gradient(network, perceptron.forward(network, inputs[:, rows]), errors[rows], row_limit=0.5)
+        return perceptron.bounded_gradient(network, perceptron.forward(network, inputs[:, rows]), errors[rows])
 
-    moves = [np.linalg.norm(total(np.arange(30)) - total(np.delete(np.arange(30), row))) for row in range(30)]
-    assert max(moves) == pytest.approx(0.5) and min(moves) < 0.05
+    with np.errstate(all="ignore"):
+        inputs[:, :5] *= np.float32(magnitude)
+        moves = [np.linalg.norm(total(np.arange(30)) - total(np.delete(np.arange(30), row))) for row in range(30)]
+    np.testing.assert_allclose(moves[5:], np.abs(errors[5:]), rtol=1e-3)
+    assert (moves[:5] <= np.abs(errors[:5]) * 1.001).all()
 
 
 def test_muon_evens_out_singular_values():

@@ -13,7 +13,7 @@ from tests.streams.federation.members import Members
 
 
 async def test_the_federations_own_model_goes_through_the_gate(settings, tmp_path):
-    members = Members(tmp_path / "keys", settings, ("ours", "theirs"), rounds=18)
+    members = Members(tmp_path / "keys", settings, ("ours", "theirs"), rounds=18, quorum=2)
     Log(settings.data).add(topics.SNAPSHOTS, planted()[0].to_dicts(), at=datetime.now(UTC))
     run, shared, _ = await asyncio.gather(
         run_by_hand(members.settings("ours"), "backorder", "default", silent),
