@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from purveyor.models.kinds import KINDS
+from purveyor.ops.servers.server import HOST, free_port
 from purveyor.schemas.topics import ALERTS, SNAPSHOTS
 from purveyor.streams.kafka.transport import group_of
 from purveyor.streams.registry.files import ModelFiles
@@ -167,6 +168,14 @@ def redis_out_of_memory(site, traffic, rng):
     site.servers.cache.config_set("maxmemory", 1)
     yield rng.uniform(1, 3)
     site.servers.cache.config_set("maxmemory", 0)
+
+
+@fault("redis")
+def redis_read_only(site, traffic, rng):
+    """As in a failover, when the primary has become a replica."""
+    site.servers.cache.replicaof(HOST, free_port())
+    yield rng.uniform(1, 3)
+    site.servers.cache.replicaof("NO", "ONE")
 
 
 @fault("redis")

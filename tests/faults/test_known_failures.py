@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import signal
+import subprocess
 import time
 from secrets import token_hex
 
@@ -10,7 +12,10 @@ import psutil
 import pytest
 
 from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, SNAPSHOTS
+from purveyor.streams.archive.current import Current
+from purveyor.streams.archive.origin import ENDS, GENERATION, Generation, KafkaEnds
 from purveyor.streams.runtime.runner import AT_ONCE_BYTES
+from purveyor.streams.store import Store
 from tests.faults import patched
 from tests.faults.catalogue import dismiss
 from tests.faults.deployment import Deployment
@@ -107,3 +112,31 @@ def test_a_worker_that_cannot_reach_its_model_waits_for_it(site, tmp_path):
         site.until(lambda: "the store" in worker.log.read_text(), "the worker to try the store")
     site.catch_up(BACKORDER)
     assert {alert["model_version"] for alert in Subscriber(site.settings, ALERTS).until(len(firing))} == {"later"}
+
+
+def test_alerts_come_back_when_kafka_is_put_back_to_an_older_copy_under_a_running_service(site, tmp_path):
+    (broker,), skus = site.servers.brokers, [f"s{number}" for number in range(20)]
+    site.start_worker()
+    site.start_trainer()
+    run_out(site, *skus[:10])
+    site.catch_up(BACKORDER)
+    os.kill(broker.child.pid, signal.SIGSTOP)
+    subprocess.run(["cp", "-R", broker.folder / "data", tmp_path / "older"], check=True)  # which keeps files sparse
+    os.kill(broker.child.pid, signal.SIGCONT)
+    run_out(site, *skus[10:])
+    store, alerts = Store(site.settings), ALERTS.name
+
+    def is_all_archived():
+        ends = store.document(KafkaEnds, ENDS).topics.get(alerts)
+        return ends and sum(ends.ends.values()) == len(Current(site.settings).entries(ALERTS)) == len(skus)
+
+    site.until(is_all_archived, "the archive")
+    broker.kill()
+    shutil.rmtree(broker.folder / "data")
+    (tmp_path / "older").rename(broker.folder / "data")
+    broker.start()
+    site.until(lambda: store.document(Generation, GENERATION).name, "the loss to be noticed")
+    run_out(site, *skus, "new")
+    site.catch_up(BACKORDER)
+    fired = Subscriber(site.settings, ALERTS).until(len(skus) + 1)
+    assert sorted(alert["sku"] for alert in fired) == sorted([*skus, "new"])
