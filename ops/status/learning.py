@@ -21,7 +21,9 @@ def models(settings: Settings) -> list[dict[str, Any]]:
         versions = shelf.versions(kind.name)[::-1]
         serving = next((one for one in versions if one["status"] in ("serving", "held")), None)
         version = serving and serving["version"]
-        runs, checks = run_log.runs(kind.name), run_log.checks(kind.name).history
+        runs, measured = run_log.runs(kind.name), run_log.checks(kind.name)
+        checks, compared = measured.history, measured.comparison
+        shadow = next((one["version"] for one in versions if one["status"] == "shadow"), None)
         last = checks[-1] if checks else None
         drift = dict(Counter(last.drift).most_common()) if last and last.serving == version else {}
         found.append(
@@ -35,6 +37,10 @@ def models(settings: Settings) -> list[dict[str, Any]]:
                 "drifted": [name for name, index in drift.items() if index > _DRIFTED],
                 "runs": [run.model_dump(mode="json") for run in reversed(runs.history)],
                 "running": runs.running and runs.running.model_dump(mode="json", exclude={"token"}),
+                "shadow": shadow,
+                "comparison": compared.model_dump(mode="json")
+                if compared and (compared.serving, compared.shadow) == (version, shadow)
+                else None,
                 "interrupted": None,
                 "decided": next(
                     (run.model_dump(mode="json") for run in reversed(runs.history) if run.outcome != "unchanged"), None

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from purveyor.models.items.data.assortment import Assortment
 from purveyor.models.items.data.buyer_history import BuyerHistory, milliseconds, version_of
@@ -17,7 +17,7 @@ from purveyor.streams.kafka.batch import Batch, Received, time_of
 from purveyor.streams.kafka.consumer import Record
 from purveyor.streams.kafka.producer import as_event
 from purveyor.streams.runtime.job import Job, JobResult, LostMessages, WorkerContext
-from purveyor.streams.state.buyers import AT_ONCE, BuyerState, Change
+from purveyor.streams.state.buyers import AT_ONCE, BuyerState, Change, forget_buyer
 
 if TYPE_CHECKING:
     from purveyor.models.items.ranking.recommender import Recommender
@@ -66,6 +66,7 @@ class Items(Job[list[BuyerUpdate]]):
     name = "items"
     topics = remembers = (ORDERS, PRODUCTS)
     answers_on = RECOMMENDATIONS
+    forgets: ClassVar = {"buyer": forget_buyer}
     batch_size = 256
 
     def __init__(self, context: WorkerContext) -> None:

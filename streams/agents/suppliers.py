@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import polars as pl
 
@@ -20,7 +20,7 @@ from purveyor.streams.kafka.batch import Batch, Received, time_of
 from purveyor.streams.kafka.producer import as_event
 from purveyor.streams.runtime.job import Job, JobResult, LostMessages, WorkerContext
 from purveyor.streams.state.recent_outcomes import Changes, EventNews, RecentOutcomes
-from purveyor.streams.state.supplier_activity import ActivityState
+from purveyor.streams.state.supplier_activity import ActivityState, forget_purchaser, forget_supplier
 from purveyor.streams.state.supplier_directory import SupplierDirectory, publish_decisions
 
 T = TypeVar("T")
@@ -45,6 +45,7 @@ class Suppliers(Job[Work]):
     name = "suppliers"
     topics = remembers = (EVENTS, PARTICIPATIONS)
     answers_on = RANKINGS
+    forgets: ClassVar = {"supplier": forget_supplier, "purchaser": forget_purchaser}
     batch_size = 256
     sweep_every = 1
 

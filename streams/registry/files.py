@@ -2,12 +2,12 @@
 
 models/KIND/VERSION.safetensors   the model
 models/KIND/VERSION.json          its Entry
-models/KIND/releases.json         what serves, what served before, and whether a rollback holds
+models/KIND/releases.json         what serves, what served before, whether a rollback holds, and the shadow
 """
 
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -25,17 +25,25 @@ class RegistryEntry(BaseModel):
 
     format: Literal[1] = 1
     card: Card
-    decision: Literal["released", "refused"]
+    decision: Literal["released", "refused", "shadowed"]
     reason: str
     figures: dict[str, float] = {}  # what the decision rested on
     received_until: datetime | None = None  # for a model trained on the archive, the latest arrival that it saw
     forgotten: int = 0  # how many `forget`s had been applied to its data
 
 
+class Shadow(BaseModel):
+    """A version that is compared with the serving one on live messages, and whose answers are not published."""
+
+    version: str
+    since: datetime
+
+
 class Releases(BaseModel):
     format: Literal[1] = 1
     held: bool = False  # after a rollback, nothing is released automatically
     history: list[ModelRelease] = []  # the last one serves
+    shadow: Shadow | None = None
 
     @property
     def serving(self) -> str | None:
@@ -80,27 +88,32 @@ class ModelFiles:
     def lift_hold(self, kind: str) -> None:
         self.write_releases(kind, self.releases(kind).model_copy(update={"held": False}))
 
+    def set_shadow(self, kind: str, version: str | None) -> None:
+        shadow = version and Shadow(version=version, since=datetime.now(UTC))
+        self.write_releases(kind, self.releases(kind).model_copy(update={"shadow": shadow}))
+
     def prune(self, kind: str, keep: int) -> None:
-        """Keep the `keep` versions that served last, and the latest `keep` decisions."""
-        history = self.releases(kind).history
+        """Keep the `keep` versions that served last, the latest `keep` decisions, and the shadow."""
+        history, shadow = (releases := self.releases(kind)).history, releases.shadow
         served = dict.fromkeys(reversed([*(release.version for release in history), *standing_versions(history)]))
         for entry in self.entries(kind)[:-keep]:
-            if entry.card.version not in list(served)[:keep]:
+            if entry.card.version not in (*list(served)[:keep], shadow and shadow.version):
                 self._store.remove(_path(kind, entry.card.version))
                 self._store.remove(f"models/{kind}/{entry.card.version}.json")
 
     def versions(self, kind: str) -> list[dict[str, Any]]:
-        """Each entry as flat JSON, with a status: serving, held, released or refused.
+        """Each entry as flat JSON, with a status: serving, held, shadow, or else its decision.
 
         `rolled_back` says that a rollback has gone back past it.
         """
         releases = self.releases(kind)
         undone = {release.version for release in releases.history}.difference(standing_versions(releases.history))
-        current = "held" if releases.held else "serving"
+        current: dict[str | None, str] = {releases.shadow.version: "shadow"} if releases.shadow else {}
+        current[releases.serving] = "held" if releases.held else "serving"
         return [
             entry.card.model_dump(mode="json")
             | entry.model_dump(mode="json", include={"reason", "figures", "received_until"})
-            | {"status": current if entry.card.version == releases.serving else entry.decision}
+            | {"status": current.get(entry.card.version, entry.decision)}
             | {"rolled_back": entry.card.version in undone}
             for entry in self.entries(kind)
         ]

@@ -51,7 +51,7 @@ class Registry:
         card, content = model.card, await asyncio.to_thread(model.to_bytes)
         await asyncio.to_thread(self.shelf.put, entry, content)
         await ensure_topics(self._settings)
-        if over is not None and self.shelf.releases(card.kind) != over:
+        if over is not None and self.shelf.releases(card.kind).model_copy(update={"shadow": over.shadow}) != over:
             return False
         await self._release(card.kind, card.version, content, entry.reason, held=False)
         return True
@@ -71,13 +71,16 @@ class Registry:
         return version
 
     async def _release(self, kind: str, version: str, content: bytes, reason: str, *, held: bool) -> None:
-        history = self.shelf.releases(kind).history
+        before = self.shelf.releases(kind)
+        history, shadow = before.history, before.shadow if before.shadow and before.shadow.version != version else None
         # Workers serve the latest release by this time, so it must rise even if clocks disagree.
         at = max([datetime.now(UTC), *(earlier.at + timedelta(milliseconds=1) for earlier in history[-1:])])
         release = ModelRelease(
             id=topics.message_id(kind, version, str(at)), kind=kind, version=version, at=at, reason=reason
         )
-        self.shelf.write_releases(kind, Releases(held=held, history=[*history, release][-_REMEMBERED_RELEASES:]))
+        self.shelf.write_releases(
+            kind, Releases(held=held, history=[*history, release][-_REMEMBERED_RELEASES:], shadow=shadow)
+        )
         with suppress(RedisError):  # workers fill the cache from the store when Redis is back
             await self._cache(kind, version, content)
         async with Publisher(Cluster.of(self._settings), patience=_PATIENCE) as publisher:

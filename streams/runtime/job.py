@@ -1,7 +1,7 @@
 """The shape that every job has, and what the worker lends it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar, TypeVarTuple
@@ -26,6 +26,9 @@ T = TypeVar("T")
 M = TypeVar("M", bound=Message)
 J = TypeVar("J", bound="Job[Any]")
 A = TypeVarTuple("A")
+
+Forget = Callable[[Redis, Settings, str], Awaitable[None]]
+"""Removes an id from a job's state."""
 
 LostMessages = Callable[[Topic[Message]], AsyncIterator[pl.DataFrame]]
 """Gives a topic's lost messages in the form of `Batch.table`, in no set order, and perhaps some that were not lost."""
@@ -87,6 +90,7 @@ class Job(Generic[W]):
     topics: ClassVar[tuple[Topic[Message], ...]]
     answers_on: ClassVar[Topic[Answer] | None] = None
     remembers: ClassVar[tuple[Topic[Message], ...]] = ()  # the topics that its state in Redis is made from
+    forgets: ClassVar[Mapping[str, Forget]] = {}  # by role, for those whom its state can name
     batch_size: ClassVar[int]  # about what it can do in 100 ms
     at_once: ClassVar[int] = 0  # a batch this small is prepared on the loop, which is quicker than handing it over
     sweep_every: float | None = None  # seconds between calls of `sweep`; it may be set in `__init__`

@@ -15,6 +15,7 @@ from purveyor.schemas import topics
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import Tables, table_of
 from purveyor.schemas.topics import FORGOTTEN_HEADER, HISTORY_HEADER, Topic
+from purveyor.streams.agents import JOBS
 from purveyor.streams.archive import read_archive
 from purveyor.streams.archive.catch_up import committed
 from purveyor.streams.archive.compaction import tidy
@@ -24,19 +25,11 @@ from purveyor.streams.kafka.cluster import Cluster
 from purveyor.streams.kafka.producer import Publisher
 from purveyor.streams.kafka.topic_reader import reading
 from purveyor.streams.runtime.continuity import archive_now
-from purveyor.streams.state.buyers import forget_buyer
 from purveyor.streams.state.redis import redis_key
-from purveyor.streams.state.supplier_activity import forget_purchaser, forget_supplier
 from purveyor.streams.store import Store
 
 _UNFINISHED = "forgotten/unfinished"
 _PATIENCE = 30  # seconds
-# The job whose state in Redis can name someone, with the topics that it is made from, and how to clear it.
-_STATE = {
-    "supplier": ("suppliers", (topics.EVENTS, topics.PARTICIPATIONS), forget_supplier),
-    "purchaser": ("suppliers", (topics.EVENTS, topics.PARTICIPATIONS), forget_purchaser),
-    "buyer": ("items", (topics.ORDERS, topics.PRODUCTS), forget_buyer),
-}
 
 
 class _Unfinished(BaseModel):
@@ -66,12 +59,9 @@ async def forget(settings: Settings, redis: Redis, role: ErasedRole, identifier:
     ids = table_of(topics.EVENTS, found)["event_id"].to_list() if role == "purchaser" else [identifier]
     ends = {topic.name: await _ends(settings, topic) for topic in inputs}
     note = Erasure(role=role, at=datetime.now(UTC), ids=set(map(hashed, ids)), ends=ends)
-    if role in _STATE:
-        unfinished = _Unfinished(identifier=identifier, note=note)
-        archive.store.write(f"{_UNFINISHED}/{note.name}", unfinished.model_dump_json().encode())
+    archive.store.write_document(f"{_UNFINISHED}/{note.name}", _Unfinished(identifier=identifier, note=note))
     archive.store.write(f"forgotten/{role}/{note.name}", note.model_dump_json().encode())
-    if role in _STATE:
-        await _STATE[role][2](redis, settings, identifier)
+    await _clear_state(settings, redis, role, identifier)
     for topic in NAMED_IN[role]:
         await asyncio.to_thread(tidy, settings, topic)
     await redis.set(forgets_key(settings), note.name)
@@ -83,6 +73,12 @@ async def forget(settings: Settings, redis: Redis, role: ErasedRole, identifier:
 def forgets_key(settings: Settings) -> str:
     """Its value changes with each `forget`, which tells the trainer to look in the store."""
     return redis_key(settings, "last-forget")
+
+
+async def _clear_state(settings: Settings, redis: Redis, role: ErasedRole, identifier: str) -> None:
+    for job in JOBS:
+        if role in job.forgets:
+            await job.forgets[role](redis, settings, identifier)
 
 
 async def _rewrite_redis_file(redis: Redis) -> None:
@@ -100,10 +96,11 @@ async def finish_forgetting(settings: Settings, redis: Redis) -> bool:
     store, finished = Store(settings), True
     for name in await asyncio.to_thread(store.names, _UNFINISHED):
         unfinished = _Unfinished.model_validate_json(await asyncio.to_thread(store.read, f"{_UNFINISHED}/{name}"))
-        job, remembered, clear = _STATE[unfinished.note.role]
-        behind = [await _is_behind(settings, job, topic, unfinished.note.ends[topic.name]) for topic in remembered]
+        role, ends = unfinished.note.role, unfinished.note.ends
+        read = [(job.name, topic) for job in JOBS if role in job.forgets for topic in job.remembers]
+        behind = [await _is_behind(settings, job, topic, ends.get(topic.name, {})) for job, topic in read]
         if not any(behind):
-            await clear(redis, settings, unfinished.identifier)
+            await _clear_state(settings, redis, role, unfinished.identifier)
             await _rewrite_redis_file(redis)
             await asyncio.to_thread(store.remove, f"{_UNFINISHED}/{name}")
         finished = finished and not any(behind)

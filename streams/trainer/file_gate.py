@@ -31,8 +31,10 @@ def judge_files(
     are_later = first is not None and card.data_until is not None and first > card.data_until  # type: ignore[operator]
     rivals = [gate.Rival("plain", "the plain rule", judge(None))]
     if are_later or rows < _SAME_DATA * card.rows:  # otherwise it may have learned the cases, and would always win
-        rivals.insert(0, gate.Rival("serving", card.version, judge(serving)))
+        rivals.insert(0, gate.Rival("serving", card.version, judge(serving), serving))
     verdict = gate.decide(kind.figure, ours, judge(candidate, shuffled=True), rivals, None)
+    if review := getattr(kind.evaluation, "review", None):
+        verdict = review(verdict, candidate, rivals, recent, settings)
     # On few cases, a model that is far worse is still not clearly worse.
     if verdict.fault is None and rows < card.rows / 2 and not gate.is_better(ours, rivals[0].figures):
         reason = f"it has {rows:,} rows to the {card.rows:,} of {card.version}, and is not clearly better"

@@ -67,6 +67,27 @@ class Quality(BaseModel):
     cases: int
 
 
+class ChangedAnswer(BaseModel):
+    key: str  # the event, buyer or item
+    serving: list[str]  # the top of each list, or an alert's status
+    shadow: list[str]
+
+
+class Comparison(BaseModel):
+    """Of a shadow model with the serving one."""
+
+    serving: str | None  # None for the plain rule
+    shadow: str
+    since: datetime
+    answers: int = 0
+    changed: int = 0
+    examples: list[ChangedAnswer] = []
+    figure: str
+    cases: int = 0  # with outcomes that neither has learned
+    figures: dict[Literal["serving", "shadow"], float] = {}
+    better: Literal["serving", "shadow"] | None = None  # None unless it is clear
+
+
 class QualityCheck(BaseModel):
     at: datetime
     serving: str | None = None
@@ -77,6 +98,7 @@ class QualityCheck(BaseModel):
 class QualityChecks(BaseModel):
     format: Literal[1] = 1
     history: list[QualityCheck] = []  # oldest first; the older they are, the further apart
+    comparison: Comparison | None = None  # the latest
     seen: ArchiveState = ArchiveState()
     next_at: datetime | None = None
 

@@ -141,7 +141,8 @@ class Trainer(App):
 
     async def _measure(self, kind: ModelKind) -> None:
         read = *kind.learns_from, kind.answers_on
-        serving = (await asyncio.to_thread(self._files.releases, kind.name)).serving
+        releases = await asyncio.to_thread(self._files.releases, kind.name)
+        serving, task = releases.serving, Measure(kind=kind.name, has_shadow=releases.shadow is not None)
         changes = await self._changes(read), serving
         if monotonic() < self._training_from or self._measured.get(kind.name) == changes:
             return
@@ -159,9 +160,9 @@ class Trainer(App):
                 return
             began, settings = monotonic(), self.settings.trainer
             try:
-                line, _ = await in_child(self.settings, Measure(kind=kind.name), silent, settings.niceness)
+                line, _ = await in_child(self.settings, task, silent, settings.niceness)
                 checks.history += [line.check] if line.check else []
-                checks.seen = seen
+                checks.seen, checks.comparison = seen, line.comparison
                 self._warnings.pop(kind.name, None)
             except Failed as error:
                 log.error("live quality cannot be measured", kind=kind.name, reason=str(error))

@@ -103,8 +103,10 @@ def main() -> None:
     try:
         if order["task"] == "measure":
             from purveyor.streams.trainer.quality import measure
+            from purveyor.streams.trainer.shadow import compare
 
-            say(OutputLine(check=measure(settings, order["kind"])))
+            comparison = compare(settings, order["kind"]) if order["has_shadow"] else None
+            say(OutputLine(check=measure(settings, order["kind"]), comparison=comparison))
         else:
             from purveyor.streams.trainer.retraining import Retraining
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from purveyor.models.model_file import Kind, Recipe
 from purveyor.schemas.settings import Settings
 from purveyor.streams.registry.files import RegistryEntry
-from purveyor.streams.trainer.run_log import QualityCheck, RunOutcome, Window
+from purveyor.streams.trainer.run_log import Comparison, QualityCheck, RunOutcome, Window
 
 
 class Retrain(BaseModel):
@@ -24,6 +24,7 @@ class Retrain(BaseModel):
 class Measure(BaseModel):
     task: Literal["measure"] = "measure"
     kind: Kind
+    has_shadow: bool = False
 
 
 class TaskResult(BaseModel):
@@ -40,6 +41,7 @@ class OutputLine(BaseModel):
     progress: tuple[str, float] | None = None
     result: TaskResult | None = None
     check: QualityCheck | None = None
+    comparison: Comparison | None = None
     error: str | None = None
 
 

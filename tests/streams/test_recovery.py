@@ -29,6 +29,7 @@ from purveyor.streams.state.redis import connect_redis, redis_key
 from purveyor.streams.store import Store
 from purveyor.streams.trainer.erase import forget
 from tests.running import Subscriber, send, wait_for
+from tests.watching import eventually
 
 USED = ALERTS, EVENTS, ORDERS, SNAPSHOTS, SUPPLIERS
 EVENT = {"purchaser_id": "p", "description": "salt"}
@@ -207,3 +208,15 @@ async def test_a_backup_follows_removals_and_overwrites_nothing_else(settings, t
     await archive_now(settings, [ORDERS])
     with pytest.raises(UserError, match="backup lacks"):
         restore(settings, place)
+
+
+async def test_a_store_that_the_first_release_wrote_is_enough_on_a_new_kafka(settings):
+    shutil.copytree(Path(__file__).parents[1] / "released/store", Path(settings.data, "store"))
+    await ensure_topics(settings)
+    async with working(settings):
+        await eventually(lambda: Store(settings).document(Generation, GENERATION).name)
+        send(settings, EVENTS, [EVENT | {"event_id": "new"}])
+        order(settings, "buyer", "tea")
+        ranking, lists = await answer(settings, RANKINGS), await answer(settings, RECOMMENDATIONS)
+    assert [one["supplier_id"] for one in ranking["suppliers"]] == ["good"]
+    assert {one["item_id"] for one in lists["next_order"]} == {"milk", "tea"}

@@ -1,5 +1,7 @@
 """Commands for whoever runs the service."""
 
+import json
+
 import pytest
 from typer.testing import CliRunner
 
@@ -48,3 +50,28 @@ def test_a_backup_has_what_no_trainer_has_archived(settings, tmp_path):
     run("backup", tmp_path / "backup")
     run("restore", tmp_path / "backup", "--data", tmp_path / "elsewhere")
     assert len(list(tmp_path.glob("elsewhere/store/archive/procurement-events/*.parquet"))) == 1
+
+
+def test_a_shadow_is_compared_on_later_messages_and_promoted(settings, tmp_path):
+    events, files = freight.generate(600)[EVENTS.name], ModelFiles(settings)
+    for name, rows in ("weak", events.head(40)), ("strong", events.head(400)), ("later", events.tail(200)):
+        rows.write_ndjson(tmp_path / f"{name}.jsonl")
+    events.tail(30).drop(EVENTS.outcomes).write_ndjson(tmp_path / "asked.jsonl")
+    run("train", "suppliers", tmp_path / "weak.jsonl")
+    weak = files.releases("suppliers").serving
+    run("train", "suppliers", tmp_path / "strong.jsonl", "--out", tmp_path / "strong")
+    run("publish", EVENTS.name, tmp_path / "strong.jsonl")
+    with pytest.raises(UserError, match="no shadow"):
+        run("models", "promote", "suppliers")
+    run("models", "shadow", tmp_path / "strong")
+
+    run("publish", EVENTS.name, tmp_path / "asked.jsonl")
+    found = json.loads(run("models", "compare", "suppliers").stdout)
+    assert (found["serving"], found["answers"], found["cases"]) == (weak, 30, 0) and found["changed"] > 10
+    assert all(one["serving"] != one["shadow"] for one in found["examples"])
+    run("publish", EVENTS.name, tmp_path / "later.jsonl")
+    assert json.loads(run("models", "compare", "suppliers").stdout)["better"] == "shadow"
+    assert files.releases("suppliers").serving == weak
+
+    run("models", "promote", "suppliers")
+    assert (files.releases("suppliers").serving, files.releases("suppliers").shadow) == (found["shadow"], None)
