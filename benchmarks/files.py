@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+BIDS = 4  # for each event
 PEERS = {"pandas": "pandas and confluent-kafka, unchecked", "pydantic": "csv, pydantic and confluent-kafka"}
 
 
@@ -28,6 +29,22 @@ def generate(rows: int, path: Path) -> None:
         table.with_columns(pl.col("as_of").dt.replace_time_zone(None)).write_excel(path)
     else:
         getattr(table, "write_" + path.suffix[1:].replace("jsonl", "ndjson"))(path)
+
+
+def generate_bids(rows: int, path: Path) -> None:
+    import numpy as np
+    import polars as pl
+
+    firm, event = np.random.default_rng(0).integers(0, 5000, rows), pl.int_range(rows) // BIDS
+    pl.select(
+        event_id=pl.format("T-{}", event),
+        purchaser_id=pl.format("Department {}", event % 300),
+        description=pl.format("Resurfacing and drainage of district road {}, with signs", event),
+        created_at=(pl.datetime(2020, 1, 1) + pl.duration(minutes=event)).dt.to_string("%d-%b-%Y %I:%M %p"),
+        value=event * 3.5,
+        supplier_name=pl.format("Firm {} Co., Ltd.", pl.lit(firm)),
+        awarded=pl.int_range(rows) % BIDS == 0,
+    ).write_csv(path)
 
 
 def peer(name: str, path: str, kafka: str, topic: str) -> None:
@@ -99,6 +116,10 @@ def compare(rows: int, formats: list[str], kafka: str, folder: Path, peers: bool
                 counts.append(messages_in(kafka, topic))
                 assert counts[-1] - counts[-2] == counts[1] > 0.99 * rows, counts
             path.unlink()
+        measured(__file__, "--rows", rows, "--generate", path := folder / "bids.csv")
+        own = ("-m", "purveyor.ops.cli", "publish", "procurement-events", path, "--kafka", kafka, "--prefix", prefix)
+        print(f"| `purveyor publish` | csv, a row for each bid | {measured(*own)} |")
+        assert messages_in(kafka, prefix + "procurement-events") == -(-rows // BIDS)
     finally:
         admin = AdminClient({"bootstrap.servers": kafka})
         if made := [name for name in admin.list_topics(timeout=30).topics if name.startswith(prefix)]:
@@ -116,7 +137,7 @@ def main() -> None:
     parser.add_argument("--peer", nargs=4, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.generate:
-        return generate(given.rows, given.generate)
+        return (generate_bids if given.generate.stem == "bids" else generate)(given.rows, given.generate)
     if given.peer:
         return peer(*given.peer)
     from purveyor.ops.servers.kafka import Kafka

@@ -109,9 +109,8 @@ async def published_event(settings: Settings, event_id: str) -> ProcurementEvent
     found: list[tuple[int, int, ProcurementEvent]] = []
     async with reading(Cluster.of(settings), settings.topic(EVENTS.name)) as reader:
         async for partition, records in reader.catch_up():
-            for one in Batch(
-                EVENTS, records, [partition] * len(records), settings.mappings.get(EVENTS.name)
-            ).messages():
+            batch = Batch(EVENTS, records, [partition] * len(records), settings.mappings.get(EVENTS.name))
+            for one in (await batch.readable(settings)).messages():
                 if one.message and one.message.event_id == event_id:
                     found.append((one.record.timestamp, one.record.offset, one.message))
     if found:

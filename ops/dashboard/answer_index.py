@@ -119,7 +119,8 @@ class AnswerIndex:
         reached = self._reached[topic]
 
         async def add(partition: int, records: list[Record]) -> None:
-            await self._on_thread(partial(self._add, topic, partition, records))
+            batch = Batch(topic, records, [partition] * len(records), self._settings.mappings.get(topic.name))
+            await self._on_thread(partial(self._add, topic, partition, await batch.readable(self._settings)))
             reached[partition] = records[-1].offset + 1
 
         async with reading(Cluster.of(self._settings), self._settings.topic(topic.name)) as reader:
@@ -145,15 +146,14 @@ class AnswerIndex:
                 removal = f"DELETE FROM latest WHERE topic = ? AND partition = ? AND offset {outside} ?"
                 database.execute(removal, (topic.name, partition, bound))
 
-    def _events(self, partition: int, records: list[Record]) -> Iterator[Entry]:
+    def _events(self, batch: Batch) -> Iterator[Entry]:
         """What each event was about, since its shortlist does not say."""
-        batch = Batch(EVENTS, records, [partition] * len(records), self._settings.mappings.get(EVENTS.name))
         for one in batch.messages():
             if (event := one.message) and not one.history:
                 yield one.record, event.event_id, event.description[:_CAPTION], event.purchaser_id, b""
 
-    def _add(self, topic: Topic[Any], partition: int, records: list[Record]) -> None:
-        entries = self._events(partition, records) if topic is EVENTS else _answers(records)
+    def _add(self, topic: Topic[Any], partition: int, batch: Batch) -> None:
+        entries = self._events(batch) if topic is EVENTS else _answers(batch.records)
         rows = [
             (
                 topic.name,

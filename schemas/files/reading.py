@@ -121,7 +121,7 @@ def read_batches(
                 if are_parts:
                     assembly.add(table)
                 else:
-                    yield table
+                    yield table.drop(parts.BID, strict=False)
         for rows in assembly.pieces():
             yield _within_limits(parts.gathered(rows, parts.identity(topic), mapping.sum), conversion, observer)
     for note in spellings.notes():

@@ -55,7 +55,7 @@ def _map(
     topic, mapping = conversion.topic, conversion.mapping
     converted = conversion.convert(sheet, notation)
     table, reasons = pl.concat([converted.table, converted.retired]), {}
-    if table[parts.ROW].is_duplicated().any():
+    if table[parts.ROW].is_duplicated().any() or not set(parts.BID).isdisjoint(parts.filled_columns(table)):
         table = parts.gathered(table, [pl.col(parts.ROW)], mapping.sum)
         reasons = {table[parts.ROW][at]: problem for at, problem in parts.over_limits(topic, table).items()}
     for row in table.select(parts.filled_columns(table)).iter_rows(named=True):

@@ -53,7 +53,7 @@ class StockRows(Assembly):
 
     def refuse(self, bad_rows: pl.DataFrame) -> None:
         """Without one of its lots, an item's other rows would understate its stock."""
-        if self._mapping.repeats in (None, "add"):
+        if len(bad_rows) and self._mapping.repeats in (None, "add"):
             is_part = pl.col(LOT).is_not_null() | (self._mapping.repeats == "add")
             self._refused += [own] if len(own := bad_rows.filter(is_part).select(_IDENTITY[0])) else []
 

@@ -23,6 +23,8 @@ _YES = "1 1.0 yes y true t x ja oui si sí sì sim wahr vrai verdadero vero"  # 
 _NO = "0 0.0 no n false f nein non não nee falsch faux falso"
 _YES_NO = dict.fromkeys(_YES.split(), "yes") | dict.fromkeys(_NO.split(), "no")
 
+_FEW_TIMES = 300  # are quicker one by one
+
 Errors = dict[Any, ValueError]  # by cell
 
 
@@ -85,7 +87,7 @@ class CellReader:
     def read(self, cells: pl.Series) -> tuple[pl.Series, dict[int, ValueError]]:
         """The values, and the error of each row that has one."""
         dtype = self.field.dtype
-        if dtype == TIME and cells.str.contains(":", literal=True).any():
+        if dtype == TIME and cells.n_unique() > _FEW_TIMES and cells.str.contains(":", literal=True).any():
             times = self.notation.clock_times(cells)
             others, errors = self._each(rest := blanked(cells, times.is_not_null()))
             return times.fill_null(others), by_row(rest, errors)

@@ -20,7 +20,7 @@ from purveyor.schemas.files.fields import PARTS, RowField, row_fields, stand_in
 from purveyor.schemas.files.sheets import STRUCTURED, JsonRecords, Sheet, folded
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import FILE_NAME, Mapping
-from purveyor.schemas.topics import SNAPSHOTS, Topic
+from purveyor.schemas.topics import EVENTS, SNAPSHOTS, Topic
 
 Problems = dict[int, tuple[str, ValueError]]
 """The field and error of each bad row, by position in the sheet."""
@@ -96,8 +96,9 @@ class Conversion:
         return {folded(name) for column in columns for name in (column, column.partition(".")[0])}
 
     @cached_property
-    def _dtypes(self) -> dict[str, pl.DataType]:
-        return dict.fromkeys(self.keep, pl.String()) | {name: field.dtype for name, field in self.fields.items()}
+    def _schema(self) -> pl.Schema:
+        dtypes = {name: field.dtype for name, field in self.fields.items()}
+        return pl.Schema({parts.ROW: pl.Int64(), **dict.fromkeys(self.keep, pl.String()), **dtypes})
 
     def check_columns(self, sheet: Sheet) -> None:
         """Refuse a file that lacks a column which the mapping names or the topic needs."""
@@ -175,8 +176,7 @@ class Conversion:
         given = list(columns)[1:]
         extra = [name for name in self.keep if name not in self.fields]
         columns |= {name: cells for name in extra if (cells := sources.column(name)) is not None}
-        absent = {name: dtype for name, dtype in self._dtypes.items() if name not in columns}
-        rows = pl.DataFrame(columns).with_columns(pl.lit(None, dtype).alias(name) for name, dtype in absent.items())
+        rows = pl.DataFrame(columns).match_to_schema(self._schema, missing_columns="insert")
         rows = parts.completed(self.topic, rows, given)
         for name, field in self.fields.items():
             if field.required and rows[name].has_nulls():
@@ -185,6 +185,7 @@ class Conversion:
                 missing = (stand_in(self.topic, name) if name not in given else None) or name, ValueError("is missing")
                 problems = dict.fromkeys((rows[name].is_null() & wanted).arg_true(), missing) | problems
         kept = dict.fromkeys([*tables.schema(self.topic.message), *self.keep, parts.ROW])
+        kept |= dict.fromkeys(parts.BID if self.topic is EVENTS else ())
         return rows.select(list(kept)), problems | sources.problems, given
 
     def _values(

@@ -149,7 +149,9 @@ def _blocks(text: IO[str], longest: int) -> Iterator[list[str]]:
     lines = characters = 0
     while block := text.read(SHEET_CHARACTERS // 4):
         block += text.readline(longest + 1)
-        own = io.StringIO(block, newline="").readlines()
+        # splitlines is the quicker, but it also ends a line at these.
+        is_plain = not any(mark in block for mark in "\v\f\x1c\x1d\x1e\x85\u2028\u2029")
+        own = block.splitlines(keepends=True) if is_plain else io.StringIO(block, newline="").readlines()
         if max(map(len, own)) > longest:
             number = lines + next(at for at, line in enumerate(own, 1) if len(line) > longest)
             raise UserError(f"line {number} is longer than the limit of {longest:,} characters.")

@@ -14,6 +14,7 @@ from purveyor.schemas.files.sheets import SHEET_CHARACTERS, SHEET_ROWS, Grid, Js
 
 _FREE_BYTES = 50_000_000  # what even the smallest file may unpack to
 _CELL_BYTES = 16
+_SHEET_CELLS = 400_000
 
 
 def sheets(stream: IO[bytes], size: int) -> Iterator[Sheet]:
@@ -48,8 +49,8 @@ def _batches(stream: IO[bytes], allowed: int) -> Iterator[Any]:
     # A text is stored once however often it occurs. Read as a dictionary, it can be measured before it is copied.
     texts = [column.path for at, column in enumerate(file.schema) if at not in by_prefix]
     file = parquet.ParquetFile(stream, metadata=metadata, read_dictionary=texts)
-    unpacked = 0
-    for batch in file.iter_batches(min(max(allowed // longest, 1), SHEET_ROWS)):
+    unpacked, most_rows = 0, max(_SHEET_CELLS // metadata.num_columns, SHEET_ROWS)
+    for batch in file.iter_batches(min(max(allowed // longest, 1), most_rows)):
         characters = sum(map(_text_bytes, batch.columns))
         _check(unpacked := unpacked + characters, allowed)
         step = max(len(batch) * SHEET_CHARACTERS // max(characters, 1), 1)

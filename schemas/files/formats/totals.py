@@ -14,6 +14,7 @@ from purveyor.schemas.files.sheets import text_of
 _SURE = "grand totals?|sub[- ]?totals?|overall result|sous-total|total général|zwischensumme|gesamt(?:summe|ergebnis)"
 _USUAL = f"{_SURE}|total[se]?|summe|gesamt"
 _ANY = f"{_USUAL}|sum|result|ergebnis"
+_STEMS = ["total", "sum", "gesamt", "result", "ergebnis", "*"]  # quicker to look for
 _CANDIDATE = rf"(?i)^\s*(?:\*+\s*$|\**\s*(?:{_ANY})\b)|\s(?:{_ANY}):?\s*$"
 _LABEL = re.compile(
     rf"\**\s*(?:(?P<first>{_ANY})(?: \(\d+\))?:?(?:\s+(?:for |of |- )?(?P<after>.+?))?|(?P<before>.+?)\s(?:{_ANY}))?:?",
@@ -28,8 +29,9 @@ def total_rows(columns: Sequence[Any], earlier: list[str]) -> dict[int, str]:
     leading = [_texts(column) for column in columns[:_LABEL_COLUMNS]]
     labelled: dict[int, int] = {}
     for place, cells in enumerate(leading):
-        short = cells.str.len_bytes() <= _LABEL_LENGTH
-        labelled = dict.fromkeys((cells.str.contains(_CANDIDATE) & short).arg_true(), place) | labelled
+        if cells.str.contains_any(_STEMS, ascii_case_insensitive=True).any():
+            short = cells.str.len_bytes() <= _LABEL_LENGTH
+            labelled = dict.fromkeys((cells.str.contains(_CANDIDATE) & short).arg_true(), place) | labelled
 
     @cache
     def groups() -> set[str]:

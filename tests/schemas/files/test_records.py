@@ -74,3 +74,11 @@ def test_one_message_does_not_settle_anothers_date():
     ambiguous, plain = map_records(SNAPSHOTS, Mapping(), records)
     assert "date_order" in str(ambiguous)
     assert plain["as_of"].day == 13
+
+
+def test_a_message_with_one_bid_joins_it_to_its_lists():
+    event = {"event_id": "e", "purchaser_id": "p", "description": "d"}
+    bid = event | {"supplier_name": "Acme Ltd", "awarded": True, "participants": ["x"]}
+    one, plain = map_records(EVENTS, Mapping(), [bid, event])
+    assert (one["participants"], one["winners"], plain) == (["x", "ACMELTD"], ["ACMELTD"], event)
+    assert one["supplier_names"] == [{"supplier_id": "ACMELTD", "name": "Acme Ltd"}]
