@@ -3,13 +3,10 @@
 Importing torch holds the interpreter for seconds, which would stop every agent even from another thread.
 """
 
-import multiprocessing
-import signal
 import threading
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
 from time import monotonic
 
 import numpy as np
@@ -20,6 +17,7 @@ from purveyor.models.items.gres.bert import Nodes, Read, encode, load
 from purveyor.models.items.ranking.recommender import EncoderAway
 from purveyor.models.items.variant import Variant
 from purveyor.schemas.errors import UserError
+from purveyor.streams.child import PythonChild
 
 _PATIENCE = 300  # seconds for one answer, which may include fetching the encoder
 _REST = 60  # seconds without trying, after a failure
@@ -30,7 +28,7 @@ log = structlog.get_logger()
 class EncoderProcess:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._child: tuple[BaseProcess, Connection] | None = None
+        self._child: PythonChild | None = None
         self._resting_until = 0.0
 
     def reader(self, variant: Variant, eager: bool) -> Read:
@@ -64,31 +62,21 @@ class EncoderProcess:
         return np.asarray(reply)
 
     def _connection(self, variant: Variant) -> Connection:
-        if self._child is None or not self._child[0].is_alive():
-            spawning = multiprocessing.get_context("spawn")
-            ours, theirs = spawning.Pipe()
-            process = spawning.Process(target=_serve, args=(theirs, variant.encoder), daemon=True)
-            process.start()
-            theirs.close()
-            self._child = process, ours
-        return self._child[1]
+        if self._child is None or not self._child.is_running:
+            self._stop()
+            self._child = PythonChild(_serve)
+            self._child.connection.send(variant.encoder)
+        return self._child.connection
 
     def _stop(self) -> None:
         if self._child is not None:
-            self._child[0].kill()
-            self._child[0].join()
-            self._child[1].close()
+            self._child.stop()
             self._child = None
 
 
-def _serve(connection: Connection, first_encoder: str) -> None:
-    """Until the pipe closes, as it does when the worker ends in any way."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    import torch
-
-    torch.set_num_threads(1)
+def _serve(connection: Connection) -> None:
     with suppress(UserError):  # it is reported with the first product
-        load(first_encoder)
+        load(connection.recv())
     with suppress(EOFError, OSError):
         while True:
             variant, walks = connection.recv()

@@ -24,8 +24,7 @@ from purveyor.streams.state.lease import RENEW_EVERY, Lease
 from purveyor.streams.state.redis import connect_redis
 from purveyor.streams.trainer.run_log import Claim, RunLog, TrainingRun, TrainingRuns
 from purveyor.streams.trainer.schedule import ScheduleState
-from purveyor.streams.trainer.subprocess import Failed, in_child
-from purveyor.streams.trainer.tasks import Retrain, TaskResult
+from purveyor.streams.trainer.tasks import Failed, Retrain, TaskResult, in_child
 
 _LONGEST_RUN = 24 * 3600  # seconds
 _PATIENCE = 600  # seconds that a finished model waits for Kafka, Redis or the store
@@ -114,9 +113,8 @@ class TrainingRunner:
         try:
             async with asyncio.timeout(_LONGEST_RUN):
                 niceness = 0 if by_hand else self._settings.trainer.niceness
-                line, content = await in_child(self._settings, task, progress, niceness)
-            assert line.result
-            release = partial(self._release, lease, state, line.result, content)
+                result, content = await in_child(self._settings, task, progress, niceness)
+            release = partial(self._release, lease, state, result, content)
             result = await retry_forever("releasing a model", release, patience=_PATIENCE)
         except Superseded:
             raise

@@ -33,8 +33,7 @@ from purveyor.streams.trainer.erase import finish_forgetting, forgets_key
 from purveyor.streams.trainer.run import TrainingRunner
 from purveyor.streams.trainer.run_log import RunLog
 from purveyor.streams.trainer.schedule import ScheduleState, due, look_at
-from purveyor.streams.trainer.subprocess import Failed, in_child
-from purveyor.streams.trainer.tasks import Measure, is_federated
+from purveyor.streams.trainer.tasks import Failed, Measure, in_child, is_federated
 
 _LOOK_EVERY = 1  # seconds
 _TIDY_EVERY = 10
@@ -160,9 +159,8 @@ class Trainer(App):
                 return
             began, settings = monotonic(), self.settings.trainer
             try:
-                line, _ = await in_child(self.settings, task, silent, settings.niceness)
-                checks.history += [line.check] if line.check else []
-                checks.seen, checks.comparison = seen, line.comparison
+                check, checks.comparison = await in_child(self.settings, task, silent, settings.niceness)
+                checks.history, checks.seen = [*checks.history, check], seen
                 self._warnings.pop(kind.name, None)
             except Failed as error:
                 log.error("live quality cannot be measured", kind=kind.name, reason=str(error))

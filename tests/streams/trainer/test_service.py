@@ -31,7 +31,7 @@ def outcomes(settings):
 def frozen_child(trainer):
     """The process of its next run, stopped before it can finish."""
     (child,) = wait_for(psutil.Process(trainer.pid).children)
-    wait_for(lambda: "purveyor.streams.trainer.subprocess" in child.cmdline())
+    wait_for(lambda: "purveyor.streams.trainer.tasks" in child.cmdline())
     child.suspend()
     return child
 
