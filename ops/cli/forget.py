@@ -34,11 +34,11 @@ def forget(
     found = ", ".join(f"{rows:,} in {topic}" for topic, rows in run(settings, remove()).items())
     said = [f"Forgot {role} {identifier!r}: {found}." if found else f"No message names {role} {identifier!r}."]
 
-    kind, shelf = "items" if role == "buyer" else "suppliers", ModelFiles(settings)
-    releases = shelf.releases(kind)
+    kind, model_files = "items" if role == "buyer" else "suppliers", ModelFiles(settings)
+    releases = model_files.releases(kind)
     if releases.serving and releases.held:
         said.append(f"A rollback holds the {kind} model, so it stays as it is until `purveyor models resume {kind}`.")
-    elif releases.serving and shelf.entry(kind, releases.serving).received_until is None:
+    elif releases.serving and model_files.entry(kind, releases.serving).received_until is None:
         said.append(f"The {kind} model was trained from files. Remove the {role} from them, and train it again.")
     elif releases.serving:
         said.append(f"The trainer will now replace the {kind} model.")

@@ -28,8 +28,8 @@ def list_models(settings: "Settings", as_json: JsonFlag = False) -> None:
     from purveyor.ops.servers.discovery import beside_up
     from purveyor.streams.registry.files import ModelFiles
 
-    shelf = ModelFiles(beside_up(settings))
-    versions = [version for kind in KINDS for version in shelf.versions(kind)]
+    model_files = ModelFiles(beside_up(settings))
+    versions = [version for kind in KINDS for version in model_files.versions(kind)]
     if as_json or not sys.stdout.isatty():
         sys.stdout.writelines(json.dumps(version) + "\n" for version in versions)
         return

@@ -16,9 +16,9 @@ def models(settings: Settings) -> list[dict[str, Any]]:
 
     `decided` is the last run that had something new to learn from, and so says why there is this model, or none.
     """
-    shelf, run_log, found = ModelFiles(settings), RunLog(settings), []
+    model_files, run_log, found = ModelFiles(settings), RunLog(settings), []
     for kind in KINDS.values():
-        versions = shelf.versions(kind.name)[::-1]
+        versions = model_files.versions(kind.name)[::-1]
         serving = next((one for one in versions if one["status"] in ("serving", "held")), None)
         version = serving and serving["version"]
         runs, measured = run_log.runs(kind.name), run_log.checks(kind.name)

@@ -107,7 +107,7 @@ class ModelLoader:
             served.announced.clear()
             # The store knows of a release whose publisher died before announcing it.
             with suppress(OSError, ValidationError):
-                history = (await asyncio.to_thread(self._registry.shelf.releases, kind)).history
+                history = (await asyncio.to_thread(self._registry.model_files.releases, kind)).history
                 served.releases |= {release.id: release for release in history}
             async with served.turn:
                 await self._swap(kind, served)

@@ -28,19 +28,19 @@ _RECENT = timedelta(days=7)  # inputs that drift is measured on
 
 
 def measure(settings: Settings, name: str) -> QualityCheck:
-    kind, shelf, now = KINDS[name], ModelFiles(settings), datetime.now(UTC)
+    kind, model_files, now = KINDS[name], ModelFiles(settings), datetime.now(UTC)
     tables = read_archive(settings, (*kind.learns_from, kind.answers_on), flag_history=True, most_rows=_MOST_ROWS)
-    releases, main = shelf.releases(name), kind.learns_from[0].name
+    releases, main = model_files.releases(name), kind.learns_from[0].name
     check = QualityCheck(at=now, serving=releases.serving)
     if main not in tables:
         return check
     if (answers := tables.get(kind.answers_on.name)) is not None:
         check.quality = _summed_up(_CASES[name](answers, tables, settings, releases), settings.trainer.keep_versions)
     if releases.serving:
-        entry = shelf.entry(name, releases.serving)
+        entry = model_files.entry(name, releases.serving)
         since = max(entry.received_until or entry.card.trained_at, now - _RECENT)
         recent = {main: tables[main].filter(pl.col(RECEIVED_AT) > since)}
-        check.drift = drift(shelf.model(name, releases.serving), recent)
+        check.drift = drift(model_files.model(name, releases.serving), recent)
     return check
 
 

@@ -46,7 +46,7 @@ class Retraining:
     tables: Tables = field(init=False)
 
     def __post_init__(self) -> None:
-        self.kind, self.shelf = KINDS[self.task.kind], ModelFiles(self.settings)
+        self.kind, self.model_files = KINDS[self.task.kind], ModelFiles(self.settings)
         self.federated = is_federated(self.settings, self.kind.name)
         self.serving = self._serving()
         self.forgetting = self.serving is not None and self._predates_a_forget(self.serving[0])
@@ -197,7 +197,7 @@ class Retraining:
             return None
         try:
             kind, version = self.kind.name, self.task.serving
-            return self.shelf.entry(kind, version), self.shelf.model(kind, version)
+            return self.model_files.entry(kind, version), self.model_files.model(kind, version)
         except (FileNotFoundError, UserError):
             return None
 

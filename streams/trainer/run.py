@@ -42,7 +42,7 @@ class TrainingRunner:
     def __init__(self, settings: Settings, redis: Redis, kind: ModelKind) -> None:
         self.kind, self._settings, self._redis = kind, settings, redis
         self._registry, self._run_log = Registry(settings, redis), RunLog(settings)
-        self._read = partial(ScheduleState.read, kind, Archive(settings), self._run_log, self._registry.shelf)
+        self._read = partial(ScheduleState.read, kind, Archive(settings), self._run_log, self._registry.model_files)
 
     async def state(self, listed: ScheduleState | None = None) -> ScheduleState:
         """With `listed`, the store's folders are taken to be as they were then."""
@@ -50,7 +50,7 @@ class TrainingRunner:
             return await asyncio.to_thread(self._read)
         runs = await asyncio.to_thread(self._run_log.runs, self.kind.name)
         return replace(
-            listed, runs=runs, releases=await asyncio.to_thread(self._registry.shelf.releases, self.kind.name)
+            listed, runs=runs, releases=await asyncio.to_thread(self._registry.model_files.releases, self.kind.name)
         )
 
     async def run(
@@ -134,19 +134,19 @@ class TrainingRunner:
     async def _release(self, lease: Lease, before: ScheduleState, result: TaskResult, content: bytes) -> TaskResult:
         if (entry := result.entry) is None:
             return result
-        shelf, kind = self._registry.shelf, self.kind.name
+        model_files, kind = self._registry.model_files, self.kind.name
         model = await asyncio.to_thread(ModelFile.from_bytes, content, "The new model") if content else None
         await self._fence(lease)
-        if (await asyncio.to_thread(shelf.releases, kind)).serving == entry.card.version:
+        if (await asyncio.to_thread(model_files.releases, kind)).serving == entry.card.version:
             return result  # released by an attempt that then failed to announce it; workers look in the store too
         if not (model and await self._registry.publish(model, entry, over=before.releases)):
             if model:
-                releases = await asyncio.to_thread(shelf.releases, kind)
+                releases = await asyncio.to_thread(model_files.releases, kind)
                 why = "a rollback holds" if releases.held else f"{releases.serving} was released meanwhile"
                 entry = entry.model_copy(update={"decision": "refused", "reason": f"{why}; {entry.reason}"})
                 result = TaskResult(outcome="withheld", reason=entry.reason, entry=entry)
-            await asyncio.to_thread(shelf.record, entry)
-        await asyncio.to_thread(shelf.prune, kind, self._settings.trainer.keep_versions)
+            await asyncio.to_thread(model_files.record, entry)
+        await asyncio.to_thread(model_files.prune, kind, self._settings.trainer.keep_versions)
         return result
 
     async def _record(self, lease: Lease, before: ScheduleState, claim: Claim, result: TaskResult) -> TrainingRun:

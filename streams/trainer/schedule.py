@@ -39,9 +39,11 @@ class ScheduleState:
     forgotten: int
 
     @classmethod
-    def read(cls, kind: ModelKind, archive: Archive, run_log: RunLog, shelf: ModelFiles) -> Self:
+    def read(cls, kind: ModelKind, archive: Archive, run_log: RunLog, model_files: ModelFiles) -> Self:
         forgotten = len(note_paths(archive.store, kind.learns_from[0]))
-        return cls(run_log.runs(kind.name), shelf.releases(kind.name), look_at(archive, kind.learns_from), forgotten)
+        return cls(
+            run_log.runs(kind.name), model_files.releases(kind.name), look_at(archive, kind.learns_from), forgotten
+        )
 
 
 def due(state: ScheduleState, settings: TrainerSettings, now: datetime, quiet: bool, waited: float) -> str | None:

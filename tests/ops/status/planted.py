@@ -10,10 +10,12 @@ from purveyor.streams.trainer.run_log import Quality, QualityCheck, QualityCheck
 
 def plant_model(settings, outcome="released"):
     """An items model that has served, with its record. Its file is empty, so workers keep to the plain rule."""
-    now, shelf, journal = datetime.now(UTC), ModelFiles(settings), RunLog(settings)
-    shelf.put(RegistryEntry(card=Card(kind="items", version="v7", rows=900), decision="released", reason="better"), b"")
+    now, model_files, journal = datetime.now(UTC), ModelFiles(settings), RunLog(settings)
+    model_files.put(
+        RegistryEntry(card=Card(kind="items", version="v7", rows=900), decision="released", reason="better"), b""
+    )
     release = ModelRelease(id="r", kind="items", version="v7", at=now, reason="better")
-    shelf.write_releases("items", Releases(history=[release]))
+    model_files.write_releases("items", Releases(history=[release]))
     checks = [
         QualityCheck(
             at=now - timedelta(hours=hours),

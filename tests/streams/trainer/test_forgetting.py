@@ -73,11 +73,11 @@ async def test_a_purchaser_takes_its_events_and_their_bids_along(settings):
 
 def test_a_supplier_leaves_the_archive_the_state_the_answers_and_the_next_model(settings):
     asyncio.run(ensure_topics(settings))
-    events, shelf = freight.generate(150)[topics.EVENTS.name].to_dicts(), ModelFiles(settings)
+    events, model_files = freight.generate(150)[topics.EVENTS.name].to_dicts(), ModelFiles(settings)
     question = {name: events[-1][name] for name in ("purchaser_id", "description", "category", "region")}
     send(settings, topics.EVENTS, events)
     assert "Published suppliers" in purveyor("train", "suppliers").stderr  # with no trainer running
-    first = shelf.releases("suppliers").serving
+    first = model_files.releases("suppliers").serving
 
     with running(settings):
         rankings = Subscriber(settings, topics.RANKINGS)
@@ -92,11 +92,11 @@ def test_a_supplier_leaves_the_archive_the_state_the_answers_and_the_next_model(
         (after,) = (one for one in answers if one["event_id"] == "after")
 
         with running(settings, "trainer"):  # which reads Kafka from its start
-            second = wait_for(lambda: {shelf.releases("suppliers").serving} - {first}, 200).pop()
+            second = wait_for(lambda: {model_files.releases("suppliers").serving} - {first}, 200).pop()
             wait_for(lambda: read_archive(settings, [topics.RANKINGS]))
             wait_for(lambda: not list(Path(Archive(settings).store.locate("forgotten/unfinished")).iterdir()))
     assert f'"{leaver}"' not in on_disk(settings) and '"stayer"' in on_disk(settings)
     assert not any(key.endswith(leaver) for key in in_redis(settings))
-    assert leaver in storage.load(shelf.model("suppliers", first)).suppliers
-    assert leaver not in storage.load(shelf.model("suppliers", second)).suppliers
+    assert leaver in storage.load(model_files.model("suppliers", first)).suppliers
+    assert leaver not in storage.load(model_files.model("suppliers", second)).suppliers
     assert after["model_version"] == first and leaver not in [one["supplier_id"] for one in after["suppliers"]]

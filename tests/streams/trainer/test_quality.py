@@ -50,11 +50,13 @@ def test_a_recommendation_is_judged_by_the_order_after_it(log):
 
 
 def test_alerts_have_precision_and_recall_and_the_serving_model_has_drift(log):
-    rows, shelf = stock.generate(1000)[topics.SNAPSHOTS.name], ModelFiles(log.settings)
+    rows, model_files = stock.generate(1000)[topics.SNAPSHOTS.name], ModelFiles(log.settings)
     model = with_profile(ModelFile(Card(kind="backorder", version="v", rows=1), {}), {topics.SNAPSHOTS.name: rows})
-    shelf.put(RegistryEntry(card=model.card, decision="released", reason="", received_until=START), model.to_bytes())
+    model_files.put(
+        RegistryEntry(card=model.card, decision="released", reason="", received_until=START), model.to_bytes()
+    )
     release = ModelRelease(id="1", kind="backorder", version="v", at=START, reason="")
-    shelf.write_releases("backorder", Releases(history=[release]))
+    model_files.write_releases("backorder", Releases(history=[release]))
 
     at = START + timedelta(days=29)
     log.add(topics.SNAPSHOTS, [{"sku": n, "national_inv": 10**9} for n in range(200)], at=at)

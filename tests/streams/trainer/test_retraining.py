@@ -38,10 +38,10 @@ class Company:
         return rows.with_columns(pl.col(OUTCOMES[self.task.kind]).gather(order))
 
     def serve(self, entry, model):
-        shelf, card = ModelFiles(self.log.settings), model.card
-        shelf.put(entry, model.to_bytes())
+        model_files, card = ModelFiles(self.log.settings), model.card
+        model_files.put(entry, model.to_bytes())
         release = ModelRelease(id="1", kind=card.kind, version=card.version, at=card.trained_at, reason="")
-        shelf.write_releases(card.kind, Releases(history=[release]))
+        model_files.write_releases(card.kind, Releases(history=[release]))
         self.task.serving = card.version
 
     def run(self):

@@ -56,12 +56,12 @@ def test_nothing_is_committed_while_the_store_is_away_and_a_crash_loses_nothing(
 
 
 def test_a_killed_run_is_reported_and_tried_again_and_a_hold_during_a_run_stands(settings):
-    shelf = ModelFiles(settings)
+    model_files = ModelFiles(settings)
     with running(settings, "trainer") as trainer:
         send(settings, topics.EVENTS, EVENTS[:120])
         frozen_child(trainer).kill()
         wait_for(lambda: outcomes(settings) == ["failed", "released"], 200, lambda: outcomes(settings))
-        first = shelf.releases("suppliers").serving
+        first = model_files.releases("suppliers").serving
         wait_for(lambda: RunLog(settings).checks("suppliers").history)
 
         send(settings, topics.EVENTS, EVENTS[120:])
@@ -70,10 +70,10 @@ def test_a_killed_run_is_reported_and_tried_again_and_a_hold_during_a_run_stands
         purveyor("models", "rollback", "suppliers", "--to", first)
         child.resume()
         wait_for(lambda: outcomes(settings)[-1] == "withheld", 200, lambda: outcomes(settings))
-        assert shelf.releases("suppliers").serving == first
+        assert model_files.releases("suppliers").serving == first
         assert "rollback holds" in purveyor("train", "suppliers", check=False).stderr
 
-        shelf.lift_hold("suppliers")
+        model_files.lift_hold("suppliers")
         wait_for(lambda: outcomes(settings)[-1] == "released", 200, lambda: outcomes(settings))
     latest = json.loads(purveyor("models", "list").stdout.splitlines()[-1])
     assert (latest["status"], latest["rows"]) == ("serving", 200) and "serving_ndcg10" in latest["figures"]
