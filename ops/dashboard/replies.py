@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from purveyor.schemas.fields import Label
 
+PATIENCE = 8  # seconds that a request waits for a server
 _WORKBOOK = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 
 

@@ -13,6 +13,7 @@ from purveyor.ops.dashboard.access import Access, add_headers
 from purveyor.ops.dashboard.api import Api, explain_errors
 from purveyor.ops.status.survey import Survey
 from purveyor.schemas.settings import Settings
+from purveyor.streams.alerts.planning import Planner
 from purveyor.streams.alerts.webhook import Webhook
 from purveyor.streams.kafka.cluster import ensure_topics
 from purveyor.streams.monitoring import http
@@ -60,8 +61,8 @@ async def serve(settings: Settings, listener: socket.socket) -> None:
     """Until it is cancelled."""
     access = Access(settings.web, Store(settings))
     name, link = f"{socket.gethostname()}-{listener.getsockname()[1]}", http.link(listener)
-    async with Survey(settings) as survey:
-        api = Api(survey)
+    async with Survey(settings) as survey, Planner.open(settings, survey.redis) as planner:
+        api = Api(survey, planner)
         webhook = Webhook(settings, survey.redis, name, partial(_has_worker, survey)) if settings.webhook.url else None
         feeds = {"webhook": webhook.feed} if webhook else {}
         presence = Reporter(

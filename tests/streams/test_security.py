@@ -17,6 +17,7 @@ from purveyor.ops.servers.process import Child
 from purveyor.ops.servers.redis import Redis
 from purveyor.ops.servers.server import HOST, free_port
 from tests.running import PURVEYOR
+from tests.watching import fetch, link_of
 
 PASSWORD, WRONG = "hush-right-password", "hush-wrong-password"
 
@@ -216,3 +217,18 @@ def test_the_rights_in_the_manual_are_enough(environment, kafka, redis, tmp_path
         run("forget", "buyer", "nobody")
     finally:
         worker.kill()
+
+
+def test_the_dashboard_reads_servers_with_logins(environment, redis, tmp_path):
+    variables = environment("LOGIN", username="purveyor", password=PASSWORD)
+    dashboard = Child("The dashboard", [*PURVEYOR, "dashboard"], log=tmp_path / "log", environment=variables)
+    try:
+        api = link_of(dashboard) + "api/"
+        dashboard.wait_until(lambda: fetch(api + "item/changes?sku=A")[0] == 200, 60)  # once it has made the topics
+        paths = "status", "alerts", "item?sku=A", "shortlists", "dead-letters?search=A"
+        replies = {path: fetch(api + path)[::2] for path in paths}
+    finally:
+        dashboard.kill()
+    assert {status for status, _ in replies.values()} == {200}, replies
+    assert replies["status"][1]["servers"] == dict.fromkeys(["kafka", "redis", "store"])
+    assert_no_secret(str(replies) + dashboard.log.read_text(), redis)

@@ -3,7 +3,7 @@ import { inAddress, link } from "./address.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { amount, capital, counted, day, moment, percent, short, sum, whole, when } from "./format.js";
-import { banner, controls, empty, pill, reasons, table } from "./parts.js";
+import { banner, controls, empty, pill, prose, reasons, table } from "./parts.js";
 import { snoozeButton } from "./snooze.js";
 import { steady } from "./steady.js";
 
@@ -34,31 +34,39 @@ const query = inAddress({
 
 export const load = () => get("alerts", query);
 
-export const tools = () => [actionButton("Export this list", "export", () => download("alerts.xlsx", query))];
+export const tools = () => [
+  actionButton("Buy list", "buy-list", () => download("buy-list.xlsx")),
+  actionButton("Export this list", "export", () => download("alerts.xlsx", query)),
+];
 
 const keyOf = ({ sku, location }) => JSON.stringify([sku, location]);
 export const supplierOf = ({ supplier_name, supplier_id }) => supplier_name ?? supplier_id;
-export const suggested = ({ suppliers }) => (suppliers ?? []).map((one) => one.name ?? one.supplier_id).join(", ");
+export const suggested = ({ suppliers, supplier_id }) =>
+  suppliers
+    .filter((one) => one.supplier_id !== supplier_id)
+    .map((one) => one.name ?? one.supplier_id)
+    .join(", ");
 
 export const marks = (alert) => [
   alert.stale && pill("degraded", "Not reporting"),
   alert.snoozed_until && pill("notice", `Snoozed until ${moment(alert.snoozed_until)}`),
 ];
 
-function item({ sku, name, location }) {
-  const facts = [name && sku, location].filter(Boolean).join(" · ");
-  return [h("a", { href: link("item", { sku, location }) }, name ?? sku), h("p.muted", facts)];
+function item(alert) {
+  const { sku, name, location } = alert;
+  return [
+    h("a", { href: link("item", { sku, location }) }, name ?? sku),
+    h("p.muted", [name && sku, location].filter(Boolean).join(" · ")),
+    alert.supplier_id && h("p.muted", supplierOf(alert)),
+  ];
 }
 
 function runsOut({ out_of_stock, runs_out_on, days_of_cover: days, as_of }) {
-  const text = out_of_stock
-    ? "Out now"
-    : runs_out_on
-      ? day(runs_out_on)
-      : days == null
-        ? "Unknown"
-        : `${whole(days)} d`;
-  return [h("strong", text), h("p.muted", h("time", { title: moment(as_of) }, `counted ${when(as_of)}`))];
+  const text = runs_out_on ? day(runs_out_on) : days == null ? "Unknown" : `in ${whole(days)} d`;
+  return [
+    h("strong", out_of_stock ? "Now" : text),
+    h("p.muted", h("time", { title: moment(as_of) }, `counted ${when(as_of)}`)),
+  ];
 }
 
 function order({ order_quantity: quantity, order_by, too_late }) {
@@ -71,13 +79,13 @@ function why(alert) {
   const steps = [
     expedite && ["Expedite ", expedite],
     transfer && [`Move ${amount(transfer.quantity)} from `, transfer.location],
-    supplier_id ? ["Supplier ", supplierOf(alert)] : suggested(alert) && ["Ask ", suggested(alert)],
+    !supplier_id && suggested(alert) && ["Ask ", suggested(alert)],
   ].filter(Boolean);
   return [
     reasons(alert.reasons),
     steps.length > 0 &&
       h(
-        "p.muted",
+        "p",
         steps.map(([verb, name], n) => [n ? " · " : "", verb, h("strong", name)]),
       ),
     marks(alert),
@@ -97,7 +105,7 @@ export function alertTable(alerts) {
     ["Severity", severity, "snug"],
     ["Runs out", runsOut, "snug.labelled"],
     ["Order", order, "number"],
-    rows.some((row) => row.value_at_risk != null) && ["At risk", (row) => whole(row.value_at_risk), "number"],
+    rows.some((row) => row.value_at_risk != null) && ["Value at risk", (row) => whole(row.value_at_risk), "number"],
     ["Why", why, "wide"],
     ["", snoozeButton, "action"],
   ];
@@ -163,6 +171,12 @@ function filters({ counts, locations, suppliers }) {
   );
 }
 
+/** What is unknown is said once for all the rows that lack it. */
+const notes = (rows) =>
+  [...Map.groupBy(rows, ({ note }) => note)].map(
+    ([note, own]) => note && h("p.footnote.muted", h("strong", `${counted(own.length, "alert")} here. `), prose(note)),
+  );
+
 export function draw(list) {
   const { rows, total, value_at_risk: value, stale } = list;
   const hidden = query.shown === "active" ? list.snoozed : 0;
@@ -173,7 +187,12 @@ export function draw(list) {
       { "data-key": "list" },
       filters(list),
       alertTable(rows) ?? nothing(hidden),
-      controls(query).pages(total, value != null && ` · ${whole(value)} at risk`, hidden > 0 && showSnoozed(hidden)),
+      notes(rows),
+      controls(query).pages(
+        total,
+        value != null && ` · value at risk ${whole(value)}`,
+        hidden > 0 && showSnoozed(hidden),
+      ),
     ),
   ];
 }

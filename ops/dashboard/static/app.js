@@ -7,13 +7,14 @@ import { get, post } from "./api.js";
 import { h, patch } from "./dom.js";
 import * as federation from "./federation.js";
 import { short } from "./format.js";
+import * as item from "./item.js";
 import * as letters from "./letters.js";
 import * as models from "./models.js";
 import * as overview from "./overview.js";
 import { banner, empty } from "./parts.js";
 import { drawSteadily } from "./steady.js";
 
-const VIEWS = { overview, alerts, shortlists, recommendations, models, federation, "dead-letters": letters };
+const VIEWS = { overview, alerts, item, shortlists, recommendations, models, federation, "dead-letters": letters };
 const STATES = { ok: "Running", degraded: "Needs attention", down: "Down", lost: "No connection" };
 const EVERY = 2000;
 
@@ -30,7 +31,10 @@ const signOut = () => post("sign-out", {}).then(() => location.reload());
 function draw() {
   const name = current();
   const view = VIEWS[name];
-  const { content, address, error } = loaded[name] ?? {};
+  // A page that is not in the menu is about one thing, and must not show the last one meanwhile.
+  const { content, address, error } =
+    (!view.under || loaded[name]?.address === location.hash ? loaded[name] : null) ?? {};
+  const { title, about } = { ...view, ...(content && view.heading?.(content)) };
   const summary = status.content;
   const state = status.error ? "lost" : summary?.state;
   const counts = { alerts: summary?.alerts?.open, "dead-letters": summary?.dead_letters?.waiting };
@@ -45,7 +49,7 @@ function draw() {
   const findings = (summary?.findings ?? []).filter(({ level }) => view === overview || level === "down");
 
   visited[name] = location.hash;
-  document.title = `${view.title} · Purveyor`;
+  document.title = `${title} · Purveyor`;
   patch(
     document.querySelector("nav"),
     Object.entries(VIEWS)
@@ -58,7 +62,7 @@ function draw() {
     summary?.signed_in && actionButton("Sign out", "sign-out", signOut),
   );
   const page = () => [
-    h("header", h("div", h("h1", view.title), h("p.muted", view.about)), h("div.tools", view.tools?.())),
+    h("header", h("div", h("h1", title), h("p.muted", about)), h("div.tools", view.tools?.(content))),
     h(
       "div.banners",
       status.error
@@ -68,7 +72,7 @@ function draw() {
     ),
     h(
       "div.view",
-      { "data-key": name, "aria-busy": address !== location.hash && !error && "true" },
+      { "data-key": name, "aria-busy": address !== location.hash && "true" },
       content && summary
         ? view.draw(content, summary)
         : h("div.card", error ? empty("Not available", error) : empty("Loading…")),
@@ -88,11 +92,11 @@ async function load() {
   const keep = (promise, last) =>
     promise.then(
       (content) => ({ content, address }),
-      ({ message }) => ({ ...last, error: message }),
+      ({ message }) => ({ ...(last?.address === address && last), address, error: message }),
     );
   try {
     await Promise.all([
-      keep(get("status", { brief: "" }), status)
+      keep(get("status", { brief: "" }), { ...status, address })
         .then((result) => (status = result))
         .then(draw),
       keep(VIEWS[name].load(), loaded[name])

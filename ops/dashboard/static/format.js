@@ -6,6 +6,12 @@ const formatter = (options) => {
 
 export const whole = formatter({ maximumFractionDigits: 0 });
 export const amount = formatter({ maximumFractionDigits: 2 });
+export const money = formatter({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
+export const rough = formatter({
+  maximumSignificantDigits: 3,
+  maximumFractionDigits: 0,
+  roundingPriority: "morePrecision",
+});
 export const short = formatter({ notation: "compact", maximumFractionDigits: 1 });
 export const percent = formatter({ style: "percent" });
 export const figure = formatter({ minimumFractionDigits: 3, maximumFractionDigits: 3 });

@@ -9,7 +9,14 @@ export const title = "Models";
 export const about = "What is serving, and how its answers compare with what happened afterwards.";
 export const load = () => get("status");
 
-const TONES = { serving: "ok", released: "ok", held: "degraded", refused: "degraded", failed: "down" };
+const TONES = {
+  serving: "ok",
+  released: "ok",
+  held: "degraded",
+  refused: "degraded",
+  failed: "down",
+  interrupted: "down",
+};
 const query = inAddress({ kind: ["backorder", "suppliers", "items"], figure: "" });
 const outcome = (name) => pill(TONES[name] ?? "notice", capital(name));
 const seconds = (time) => new Date(time) / 1000;
@@ -21,6 +28,7 @@ function quality(model, shown) {
   const series = versions.map((version, n) => ({
     name: version ?? "Plain rule",
     colour: (versions.length - n) % 4,
+    dots: true,
     points: points.filter((one) => one.version === version).map(({ at, value }) => [seconds(at), value]),
   }));
   const times = series.flatMap((one) => one.points.map(([at]) => at));
@@ -30,7 +38,6 @@ function quality(model, shown) {
     to,
     format: figure,
     least: 0.1,
-    dots: true,
   });
 }
 
@@ -48,12 +55,18 @@ function drift({ drift, drifted }) {
   return table("drift", columns, inputs);
 }
 
-function tiles({ serving, live, running, runs }, shown) {
+function tiles({ serving, live, running, interrupted, decided, runs }, shown) {
   const now = live.find((one) => one.figure === shown);
-  const [last] = runs;
+  const last = decided ?? runs[0];
   return h(
     "div.tiles.card",
-    tile("Serving", serving ? "Model" : "Plain rule", serving?.version ?? "until a model is trained"),
+    tile(
+      "Serving",
+      serving ? "Model" : "Plain rule",
+      serving
+        ? `${serving.version}${serving.status === "held" ? ", held by a rollback" : ""}`
+        : "until a model is trained",
+    ),
     tile("Trained", serving ? ago(serving.trained_at) : "Never", serving && `on ${counted(serving.rows, "row")}`),
     tile(
       now ? `Live quality: ${figureName(now.figure)}` : "Live quality",
@@ -62,7 +75,9 @@ function tiles({ serving, live, running, runs }, shown) {
     ),
     running
       ? tile("Training", "Running", `since ${ago(running.started_at)}`)
-      : tile("Last run", last ? capital(last.outcome) : "None", last && ago(last.ended_at)),
+      : interrupted
+        ? tile("Training", "Interrupted", `The run that began ${ago(interrupted.started_at)} lost its trainer`)
+        : tile("Last decision", last ? capital(last.outcome) : "None", last && ago(last.ended_at)),
   );
 }
 
@@ -73,9 +88,24 @@ function figures({ figures, metrics }) {
   );
 }
 
+function standing({ status, rolled_back }) {
+  if (status === "held") return pill("degraded", "Serving after a rollback");
+  if (status === "released") return rolled_back ? pill("degraded", "Rolled back") : pill("notice", "Replaced");
+  return outcome(status);
+}
+
+function noModel({ kind, decided }) {
+  const byHand = `\`purveyor train ${kind} PATH\` makes one from files.`;
+  if (!decided) return empty("No model yet", `The trainer makes one when it has enough history. ${byHand}`);
+  return empty("No model yet", `${capital(decided.reason).replace(/\.$/, "")}. ${byHand}`);
+}
+
+/** Runs that found nothing new would crowd out those that say why there is this model, or none. */
+const telling = (runs) => runs.filter(({ outcome }, n) => outcome !== "unchanged" || n === 0).slice(0, 10);
+
 const VERSION = [
   ["Version", ({ version, trained_at }) => [h("strong", version), h("p.muted", ago(trained_at))], "lead"],
-  ["Status", ({ status }) => (status === "released" ? pill("notice", "Replaced") : outcome(status))],
+  ["Status", standing],
   ["Rows", ({ rows }) => whole(rows), "number"],
   ["On held-out data", figures, "number"],
   ["Why", ({ reason }) => reason, "wide"],
@@ -90,7 +120,7 @@ const RUN = [
 export function draw({ models }) {
   if (!models) return h("div.card", empty("Not available", "Models are kept in the store, which cannot be read."));
   const model = models.find(({ kind }) => kind === query.kind);
-  const { kind, versions, runs } = model;
+  const { versions, runs } = model;
   const measured = [...new Set(model.quality.map((one) => one.figure))];
   const shown = measured.includes(query.figure) ? query.figure : measured[0];
   const choices = measured.map((name) => [name, figureName(name)]);
@@ -109,16 +139,7 @@ export function draw({ models }) {
       ),
       card("Drift", h("span.muted", "since training"), drift(model)),
     ),
-    card(
-      "Versions",
-      null,
-      versions.length
-        ? table("versions", VERSION, versions)
-        : empty(
-            "No model yet",
-            `The trainer makes one when it has enough history. Or run \`purveyor train ${kind} PATH\`.`,
-          ),
-    ),
-    runs.length > 0 && card("Training runs", null, table("runs", RUN, runs.slice(0, 10))),
+    card("Versions", null, versions.length ? table("versions", VERSION, versions) : noModel(model)),
+    runs.length > 0 && card("Training runs", null, table("runs", RUN, telling(runs))),
   ];
 }

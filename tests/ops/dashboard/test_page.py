@@ -1,10 +1,12 @@
+from urllib.parse import quote
+
 import pytest
-from selenium.webdriver.common.by import By
 
 from purveyor.schemas import topics
-from tests.ops.dashboard.browser import chromium
-from tests.ops.status.planted import plant_model
-from tests.running import Subscriber, running, send, wait_for
+from tests.ops.dashboard.browser import Page, chromium
+from tests.ops.dashboard.proxy import behind_tls
+from tests.ops.status.planted import plant_model, plant_troubles
+from tests.running import Subscriber, running, send
 from tests.watching import link_of
 
 TOKEN = "a-token-that-is-long-enough"
@@ -18,37 +20,23 @@ def browser():
         yield opened
 
 
-class Page:
-    def __init__(self, browser):
-        self.browser = browser
-
-    def all(self, selector):
-        return self.browser.find_elements(By.CSS_SELECTOR, selector)
-
-    def text(self):
-        return self.browser.execute_script("return document.body?.innerText ?? ''")
-
-    def shows(self, *texts):
-        wait_for(lambda: all(text in self.text() for text in texts), 60, self.text)
-
-    def go(self, view, *texts):
-        self.all(f"nav a[href^='#{view}']")[0].click()
-        wait_for(lambda: self.all(f".view[data-key='{view}']") and "Loading" not in self.text())
-        self.shows(*texts)
-
-    def press(self, label):
-        self.browser.find_element(By.XPATH, f"//button[text()='{label}']").click()
-
-
-def test_a_planner_signs_in_and_works_through_every_view(settings, browser):
+def test_an_operator_signs_in_behind_tls_and_works_through_every_view(settings, browser):
     page = Page(browser)
-    with running(settings, "dashboard", "--set", f"web.token={TOKEN}") as dashboard:
-        browser.get(link_of(dashboard))
+    with (
+        running(settings, "dashboard", "--set", f"web.token={TOKEN}") as dashboard,
+        behind_tls(link_of(dashboard)) as link,
+    ):
+        browser.get(link)
         page.all("#token")[0].send_keys("wrong\n")
         page.shows("That is not the token")
         page.all("#token")[0].clear()
         page.all("#token")[0].send_keys(TOKEN + "\n")
         page.shows("No worker is running", "Nothing is at risk")
+        assert [cookie["secure"] for cookie in browser.get_cookies()] == [True]
+        page.press("Sign out")
+        page.shows("Access token")
+        page.all("#token")[0].send_keys(TOKEN + "\n")
+        page.shows("Nothing is at risk")
         browser.get_log("browser")  # the refusals so far
         for view, text in ("shortlists", "No shortlists yet"), ("models", "No model yet"), ("federation", "No rounds"):
             page.go(view, text)
@@ -61,6 +49,8 @@ def test_a_planner_signs_in_and_works_through_every_view(settings, browser):
         empty = {"national_inv": 0, "sales_1_month": 90, "lead_time": 4}
         skus = [MARKUP, *(f"nut-{n:02}" for n in range(60))]
         send(settings, topics.SNAPSHOTS, [*({"sku": sku} | empty for sku in skus), MARKUP.encode()])
+        send(settings, topics.SNAPSHOTS, [b"x" * 2000 + b" needle", b"hay"], key="the-key")
+        page.go("overview", "No answers lately", "No alert yet")
         with running(settings):
             page.go("overview", "Running", "1 worker", "All caught up")
             assert any("L" in path.get_attribute("d") for path in page.all("svg[aria-label=Lag] path"))
@@ -83,28 +73,49 @@ def test_a_planner_signs_in_and_works_through_every_view(settings, browser):
             assert browser.switch_to.active_element == search and not page.all("main img")
             page.press("Snooze")
             page.press("1 day")
-            page.shows("is snoozed until", "is snoozed")
-            page.browser.execute_script("location.hash += '&order=newest'")
-            page.all("select[name=shown] option[value=snoozed]")[0].click()
+            page.shows("is snoozed until")
+            page.choose("shown", "snoozed")
             page.shows("Snoozed until")
             page.press("Wake")
             page.shows("is no longer snoozed")
+            page.open("#item?sku=" + quote(MARKUP), MARKUP, "Free stock")
+            assert not page.all("main img")
 
-            page.go("dead-letters", "it is not JSON", MARKUP)
-            page.press("Replay")
+            page.go("dead-letters", "it is not JSON", MARKUP, "key the-key", "Replay all 3")
+            page.all("input[type=search]")[0].send_keys("NEEDLE")
+            page.shows("Replay 1")
+            page.all("button.preview")[0].click()
+            page.shows("x needle")
+            browser.refresh()
+            page.shows("x needle")
+            page.press("Replay 1")
+            page.shows("Replay 1 letter with")
+            page.all("dialog button")[0].click()
             page.shows("Replayed 1 letter.")
-            Subscriber(settings, topics.DEAD_LETTERS).until(2)  # it is as bad as before
+            Subscriber(settings, topics.DEAD_LETTERS).until(4)  # it is as bad as before
+            page.open("#dead-letters?search=hay", "Dismiss 1")
+            page.press("Dismiss")
+            page.shows("Dismissed 1 letter.")
+            page.open("#dead-letters", "Replay all 2")
 
         plant_model(settings)
         page.go("models")
         page.press("Items")
         page.shows("v7", "0.625", "basket size", "a day has passed")
+        browser.refresh()
+        page.shows("v7")
+        plant_troubles(settings)
+        page.shows("Interrupted", "Rolled back", "Serving after a rollback")
+        page.press("Suppliers")
+        page.shows("No model yet", "Only 12 events have winners")
 
         phone = {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": False}
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
         for view in VIEWS:
             page.go(view)
             assert browser.execute_script("return document.documentElement.scrollWidth") <= phone["width"], view
+        page.open("#item?sku=nut-01", "Free stock")
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= phone["width"]
         assert browser.get_log("browser") == []
 
         dashboard.terminate()

@@ -4,8 +4,16 @@ from datetime import UTC, datetime, timedelta
 
 from purveyor.models.model_file import Card
 from purveyor.schemas.outputs import ModelRelease
-from purveyor.streams.registry.files import ModelFiles, RegistryEntry, Releases
-from purveyor.streams.trainer.run_log import Quality, QualityCheck, QualityChecks, RunLog, TrainingRun, TrainingRuns
+from purveyor.streams.registry.files import ROLLED_BACK, ModelFiles, RegistryEntry, Releases
+from purveyor.streams.trainer.run_log import (
+    Claim,
+    Quality,
+    QualityCheck,
+    QualityChecks,
+    RunLog,
+    TrainingRun,
+    TrainingRuns,
+)
 
 
 def plant_model(settings, outcome="released"):
@@ -28,3 +36,22 @@ def plant_model(settings, outcome="released"):
     journal.write_checks("items", QualityChecks(history=checks))
     run = TrainingRun(started_at=now, ended_at=now, trigger="a day has passed", outcome=outcome, reason="a reason")
     journal.write_runs("items", TrainingRuns(history=[run]))
+
+
+def plant_troubles(settings):
+    """After `plant_model`: a rollback from v8, a run whose trainer has died, and a kind with too little data."""
+    now, files, log = datetime.now(UTC), ModelFiles(settings), RunLog(settings)
+    files.put(RegistryEntry(card=Card(kind="items", version="v8", rows=950), decision="released", reason="better"), b"")
+    steps = enumerate([("v7", "better"), ("v8", "better"), ("v7", ROLLED_BACK + "v8")])
+    history = [
+        ModelRelease(id=str(n), kind="items", version=version, at=now + timedelta(seconds=n), reason=reason)
+        for n, (version, reason) in steps
+    ]
+    files.write_releases("items", Releases(held=True, history=history))
+    claim = Claim(token="gone", started_at=now, trigger="a day has passed")
+    log.write_runs("items", log.runs("items").model_copy(update={"running": claim}))
+    runs = [
+        TrainingRun(started_at=now, ended_at=now, trigger="a day has passed", outcome=outcome, reason=reason)
+        for outcome, reason in [("waiting", "only 12 events have winners"), *[("unchanged", "nothing is new")] * 12]
+    ]
+    log.write_runs("suppliers", TrainingRuns(history=runs))
