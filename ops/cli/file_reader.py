@@ -85,7 +85,7 @@ class FileReader(ExitStack):
 
     def describe(self) -> None:
         for summary in self.summaries:
-            _say(f"{summary.file}: {summary.format}; {summary.rows:,} rows")
+            _say(f"{summary.file}: {summary.format}; {summary.rows:,} row{'s' * (summary.rows != 1)}")
             terminal.err.print(terminal.table(("Field", "From"), summary.sources.items()))
 
     def _bad_row(self, row: BadRow) -> None:

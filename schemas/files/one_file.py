@@ -16,9 +16,9 @@ from purveyor.schemas.files.fields import PARTS
 from purveyor.schemas.files.formats.opening import Files
 from purveyor.schemas.files.parts import ROW, filled_columns
 from purveyor.schemas.files.report import BadRow, FileError, FileSummary, Observer
-from purveyor.schemas.files.sheets import Sheet, folded
+from purveyor.schemas.files.sheets import Grid, Sheet, folded
 from purveyor.schemas.mapping import LOCATION
-from purveyor.schemas.topics import SNAPSHOTS
+from purveyor.schemas.topics import PURCHASE_ORDERS, SNAPSHOTS
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,8 @@ class OneFile:
     def _holds_parts(self, converted: Converted) -> bool:
         topic, summed = self.conversion.topic, self.conversion.mapping.sum
         if topic.name not in PARTS:
-            return bool(summed)
+            # A table lists an order's lines, where JSON is more often a log of their updates.
+            return bool(summed) or (topic is PURCHASE_ORDERS and isinstance(converted.sheet, Grid))
         signs = {*PARTS[topic.name].model_fields, *summed, *(topic.outcomes if converted.sheet.typed_by_hand else ())}
         return not signs.isdisjoint(converted.given)
 
@@ -121,7 +122,7 @@ class OneFile:
         summary.dropped += converted.dropped
         own = {folded(name): name for name in sheet.names}
         for name in converted.given:
-            columns = mapping.columns.get(name, [own.get(folded(name), name)])
+            columns = mapping.columns.get(name, [name if name in mapping.computed else own.get(folded(name), name)])
             shown = " + ".join(" ".join(mapping.computed.get(column, column).split()) for column in columns)
             summary.sources[name] = f"always {mapping.constants[name]}" if name in mapping.constants else shown
         if mapping.locations:

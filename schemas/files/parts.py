@@ -67,6 +67,8 @@ def gathered(rows: pl.DataFrame, by: Sequence[pl.Expr], summed: Sequence[str] = 
         present = pl.col(name).drop_nulls()
         if name in summed:
             return pl.when(present.len() > 0).then(present.sum())
+        if name == "due_at":  # so that no part of a line is counted on too early
+            return present.max()
         if name == "description":
             return present.filter(present != "").unique(maintain_order=True).str.join("; ")
         if isinstance(dtype, pl.List) and name != "lots":

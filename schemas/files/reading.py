@@ -20,7 +20,7 @@ from purveyor.schemas.files.report import BadRow, FileSummary, Observer
 from purveyor.schemas.files.sheets import folded
 from purveyor.schemas.inputs import Message
 from purveyor.schemas.mapping import Lookup, Mapping
-from purveyor.schemas.topics import INPUTS, SNAPSHOTS, Topic
+from purveyor.schemas.topics import INPUTS, PURCHASE_ORDERS, SNAPSHOTS, Topic
 
 FILE = "@file"
 ROW = parts.ROW
@@ -123,7 +123,10 @@ def read_batches(
                 else:
                     yield table.drop(parts.BID, strict=False)
         for rows in assembly.pieces():
-            yield _within_limits(parts.gathered(rows, parts.identity(topic), mapping.sum), conversion, observer)
+            summed = mapping.sum
+            if topic is PURCHASE_ORDERS:
+                rows, summed = _to_one_location(rows, observer), ["quantity", "received"]
+            yield _within_limits(parts.gathered(rows, parts.identity(topic), summed), conversion, observer)
     for note in spellings.notes():
         observer.note(note)
 
@@ -134,6 +137,17 @@ def _lookup_table(path: Path, lookup: Lookup, conversion: Conversion) -> LookupT
         return LookupTable(lookup, file.sheets(path, FileSummary("")), conversion.wanted)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
+
+
+def _to_one_location(lines: pl.DataFrame, observer: Observer) -> pl.DataFrame:
+    """The topic has one entry for an order's SKU. In a later file, that entry is updated."""
+    key = PURCHASE_ORDERS.key
+    lines = lines.filter(pl.col(FILE) == pl.col(FILE).last().over(key))
+    is_elsewhere = pl.col("location").ne_missing(pl.col("location").first().over(key))
+    reason = "an earlier line sends this order's SKU elsewhere. Put the location in order_id, like {Order}/{Location}"
+    for file, row in lines.filter(is_elsewhere).select(FILE, ROW).iter_rows():
+        observer.bad_row(BadRow(file, row, "location", reason, ""))
+    return lines.filter(~is_elsewhere)
 
 
 def _within_limits(messages: pl.DataFrame, conversion: Conversion, observer: Observer) -> pl.DataFrame:

@@ -22,11 +22,12 @@ _IDENTITY = [pl.col(*ITEM, "as_of"), pl.when(pl.col("went_on_backorder").is_not_
 _QUANTITY = re.compile(r"national_inv|min_bank|pieces_past_due|\w+_qty|(sales|forecast)_\w+")
 _HOLDERS = (
     "batch|lot|bin|serial|pallet|lpn|licen[cs]eplate|sscc|handlingunit|package|shelf|rack|aisle|slot|specialstock|"
+    "storageunit|locator|sledbbd|"
     "valuationtype|expiry|expiration|bestbefore|chargen?|lagerplatz|serien|sonderbestand|mhd|lote|lotto|partij"
 )
 _LOT_NAME = re.compile(
-    f"(?:storage|stock|vendor|supplier|item|warehouse|wh|n[or]?|num[eé]ro(?:de|di)?)?(?:(?:{_HOLDERS})(?:and|or)?)+"
-    "(?:n[or]?|num|number|nummer|id|code|name|ref|reference|loc|location|date)?"
+    f"(?:storage|stock|vendor|supplier|item|warehouse|wh|location|n[or]?|num[eé]ro(?:de|di)?)?(?:(?:{_HOLDERS})(?:and|or)?)+"
+    "(?:n[or]?|num|number|nummer|id|code|name|ref|reference|loc|location|date|indicator)?"
 )
 _CHOICES = (
     "If a column has their date or place, name it with --column as_of=COLUMN or --column location=COLUMN. "
@@ -182,5 +183,6 @@ class Spellings:
             groups = alike.group_by(pl.col(name).str.to_lowercase().alias(_KEY)).agg(name).sort(_KEY)[name]
             if len(groups):
                 shown = "; ".join(" and ".join(map(repr, group)) for group in groups.head(5).to_list())
+                advice = f"If they are one, always give --compute '{name}=UPPER({name})' with your column"
                 more = f"; and {len(groups) - 5:,} more" if len(groups) > 5 else ""
-                yield f"{name}: these differ only in letter case, and are kept apart: {shown}{more}"
+                yield f"{name}: these differ only in letter case, and are kept apart: {shown}{more}. {advice}"

@@ -18,6 +18,7 @@ from purveyor.schemas.tables import TIME
 _NO_TEXT = ["", "NULL", "\\N", "#N/A"]
 _NO_VALUE = {"", "null", "\\n", "#n/a", "n/a", "na", "n.a.", "nan", "nat", "none", "-", "--", "\u2013", "\u2014", "?"}
 _UNTIDY = r"^[\s=']|\s$|[^\n -~]|^(?:NULL|\\N|#N/A)?$"
+_NO_ID = ("#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
 _YES = "1 1.0 yes y true t x ja oui si sí sì sim wahr vrai verdadero vero"  # SAP marks a flag with an X
 _NO = "0 0.0 no n false f nein non não nee falsch faux falso"
@@ -169,10 +170,9 @@ class CellReader:
             return self._nested
         if self.name == "status":
             return str.lower
-        may_be_rounded = (
-            self.field.is_id and self.sheet.typed_by_hand and distinct.str.contains("E+", literal=True).any()
-        )
-        return _unrounded if may_be_rounded else None
+        if self.field.is_id and self.sheet.typed_by_hand and distinct.str.contains_any(["E+", *_NO_ID]).any():
+            return _intact_id
+        return None
 
     def _nested(self, text: str) -> object:
         if self.field.dtype == pl.List(pl.String) and not text.startswith("["):
@@ -183,7 +183,9 @@ class CellReader:
             raise ValueError(f"{text[:60]!r} is not JSON") from None
 
 
-def _unrounded(text: str) -> str:
+def _intact_id(text: str) -> str:
+    if text in _NO_ID:
+        raise ValueError(f"{text} is a spreadsheet's error, not an id")
     if _ROUNDED_ID.fullmatch(text):
         raise ValueError(f"a spreadsheet has rounded the id to {text}. Export the column as text")
     return text

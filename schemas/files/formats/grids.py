@@ -14,9 +14,9 @@ from purveyor.schemas.files.sheets import Grid, folded, text_of
 
 TOP = 50  # rows in which the header is looked for
 REMARK = r"\(?\d+ (?:rows?|records?)\b|(?:generated|exported|printed|created|end of|page) |(?:source|notes?):"
-RULE = r"[-=+_:\u2500-\u257f]{3}"  # begins a line of a printed list's border
+RULE = r"[-=+_:`\u2500-\u257f]{3}"  # begins a line of a printed list's border
 _REMARK = re.compile(REMARK, re.IGNORECASE)
-_BORDER = re.compile(rf"(?=.*{RULE})[-=+_:|\s\u2500-\u257f]+")
+_BORDER = re.compile(rf"(?=.*{RULE})[-=+_:`|\s\u2500-\u257f]+")
 _ODD = re.compile(rf"\s*(?:$|{REMARK}|{RULE})", re.IGNORECASE)
 
 Row = tuple[int, list[Any]]

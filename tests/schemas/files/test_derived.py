@@ -7,7 +7,7 @@ import pytest
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.files.records import map_records
 from purveyor.schemas.mapping import Mapping
-from purveyor.schemas.topics import EVENTS, ORDERS, PURCHASE_ORDERS, SNAPSHOTS
+from purveyor.schemas.topics import EVENTS, ORDERS, SNAPSHOTS
 from tests.schemas.files.samples import CASES, case_mapping, documented, read_path
 
 
@@ -16,7 +16,6 @@ def test_a_field_is_added_up_over_a_messages_rows(read):
     columns = dict(zip(names, ["Order", "Country", "Sent", "Item", "Vendor", "Line value"], strict=True))
     result = read_path(CASES / "line-values-not-summed" / "awards.csv", EVENTS, columns=columns, sum="value")
     assert result.cells("value", "winners") == [(90_050, ["Alpha"])]
-    assert read("order_id,sku,quantity\n1,a,2\n1,a,3", PURCHASE_ORDERS, sum="quantity").column("quantity") == [5]
     event = {"event_id": "e", "purchaser_id": "p", "description": "d", "rows": [{"net": 1}, {"net": 2}]}
     assert map_records(EVENTS, Mapping(columns={"value": "rows.net"}, sum="value"), [event])[0]["value"] == 3
 

@@ -141,3 +141,13 @@ def test_a_padded_workbook_that_begins_further_in_and_formats_a_far_cell(read):
 def test_rows_may_end_early():
     result = read_path(CASES / "short-rows-refused" / "products.csv", columns={"national_inv": "Stock"})
     assert (result.cells("sku", "national_inv"), result.bad) == ([("MUG-1", 40), ("MUG-2", 0), ("TEE-S", 7)], [])
+
+
+def test_a_purchase_orders_lines_for_one_sku_are_one_entry(read, tmp_path):
+    header = "order_id,sku,location,quantity,received,due_at\n"
+    result = read(header + "1,a,N,2,Yes,2026-01-01\n1,a,N,3,No,2026-01-09\n1,a,S,4,,\n1,#REF!,N,1,,", PURCHASE_ORDERS)
+    assert (result.cells("quantity", "received"), result.rows[0]["due_at"].day) == ([(5, 2)], 9)
+    assert sorted(result.problems) == [(4, "location"), (5, "sku")]
+    (tmp_path / "later").write_text(header + "1,a,N,5,Yes,")
+    both = read_path([tmp_path / "sample", tmp_path / "later"], PURCHASE_ORDERS)
+    assert both.cells("quantity", "received") == [(5, 5)]
