@@ -39,7 +39,7 @@ from purveyor.streams.kafka.cluster import ensure_topics
 from tests.real_data import REAL_DATA
 from tests.running import Subscriber, release, running, send
 
-SETS = ("retail", "recipe-names", "recipe-categories")
+SETS = ("retail", "groceries", "tafeng", "recipe-names", "recipe-categories")
 FIGURES = {"new_items": ("new_items", False), "next_order": ("next_order", False), "cold": ("new_items", True)}
 
 

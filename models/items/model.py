@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 from purveyor.models.items.data.buyer_batch import ListedProduct
 from purveyor.models.items.data.buyer_history import BuyerHistory
 from purveyor.models.items.data.catalogue import Catalogue, Floats, Rows
+from purveyor.models.items.features.names import SIGNALS, TRAITS
 from purveyor.models.items.features.similar_products import SimilarProducts
 from purveyor.models.items.features.trends import Trends
 from purveyor.models.items.gres.tree_batch import TreeBatch
@@ -36,6 +37,7 @@ class ItemModel:
     trends: Trends  # at the end of its data
     neighbours: csr_array  # (width, width): EASE
     namesakes: csr_array  # (width, width)
+    factors: Floats  # (width, rank): EASE's low-rank form
     precedents: SimilarProducts
     quantities: NDArray[np.float64]  # (width,): what buyers usually order of each item; 0 if unknown
     gres: Mapping[str, Floats] = field(default_factory=dict)  # empty in the blend without it
@@ -66,6 +68,14 @@ class ItemModel:
         return self.trends.items @ self.gres["popularity"] if self.gres else self.trends.items.mean(1)
 
     @cached_property
+    def log_quantities(self) -> Floats:
+        return np.log1p(self.quantities).astype(np.float32)
+
+    @cached_property
+    def factor_variances(self) -> Floats:
+        return np.asarray(np.square(self.factors).mean(0))
+
+    @cached_property
     def companions(self) -> Rows:
         """(width, COMPANIONS): the items that point most strongly to each item. The item itself fills any gap."""
         links = self.neighbours.maximum(0).tocoo()
@@ -82,6 +92,8 @@ class ItemModel:
         tensors: dict[str, NDArray[Any]] = {
             "about": pack({**about, "until": self.trends.until}),
             "trends": self.trends.items,
+            "traits": self.trends.traits,
+            "factors": self.factors,
             "quantities": self.quantities,
             "usual": self.precedents.usual,
             "histories": np.frombuffer(msgspec.msgpack.encode(self.histories), np.uint8),
@@ -111,8 +123,9 @@ class ItemModel:
             Catalogue(**about["catalogue"]),
             Variant(**about["variant"]),
             about["buyers"],
-            Trends(about["until"], tensors["trends"], **matrices(_PEERS)),
+            Trends(about["until"], tensors["trends"], tensors["traits"], **matrices(_PEERS)),
             **matrices(_LINKS),
+            factors=tensors["factors"],
             precedents=SimilarProducts(tensors["usual"], **matrices(_PRECEDENTS)),
             quantities=tensors["quantities"],
             gres=_under("gres.", tensors),
@@ -123,10 +136,17 @@ class ItemModel:
 
 
 def _from_format_1(tensors: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """It has no quantities, and its ranker no bounds."""
-    added: dict[str, NDArray[Any]] = {"quantities": np.zeros(len(tensors["usual"]))}
+    """It lacks the later signals, which get no weight, and its ranker has no bounds."""
+    width = len(tensors["usual"])
+    added: dict[str, NDArray[Any]] = {
+        "quantities": np.zeros(width),
+        "traits": np.zeros((width, len(TRAITS)), np.float32),
+        "factors": np.zeros((width, 1), np.float32),
+    }
     if "ranker.linear" in tensors:
-        unbounded = np.full(len(tensors["ranker.linear"]), np.inf, np.float32)
+        for name in "ranker.first", "ranker.linear":
+            added[name] = np.pad(tensors[name], ((0, len(SIGNALS) - len(tensors[name])), (0, 0)))
+        unbounded = np.full(len(SIGNALS), np.inf, np.float32)
         added |= {"ranker.lowest": -unbounded, "ranker.highest": unbounded}
     return {**tensors, **added}
 

@@ -18,7 +18,7 @@ from purveyor.models.items.data.catalogue import SPARE, Catalogue, Floats, unit_
 from purveyor.models.items.data.examples import Examples
 from purveyor.models.items.data.holdout import Holdout
 from purveyor.models.items.data.order_log import OrderLog
-from purveyor.models.items.features.ease import Demand
+from purveyor.models.items.features.demand import Demand
 from purveyor.models.items.features.similar_products import SimilarProducts
 from purveyor.models.items.gres import node2vec
 from purveyor.models.items.gres.bert import encode
@@ -161,7 +161,7 @@ class ItemTraining:
         taught = np.flatnonzero(examples.plainest & ~self._held(without) & (np.diff(fresh.indptr) > 0))
         terms = fresh[taught] @ catalogue.term_matrix([product.tree for product in examples.context.products])
         precedents = SimilarProducts.of(catalogue, unit_rows(terms), examples.ordered[taught])
-        links = demand.neighbours(), demand.namesakes(catalogue)
+        links = demand.neighbours(), demand.namesakes(catalogue), demand.factors(until)
         return ItemModel(
             catalogue, self.variant, self.buyers, demand.trends(until), *links, precedents, demand.usual_quantities()
         )

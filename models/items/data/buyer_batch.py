@@ -78,7 +78,7 @@ def _unknown_items(purchases: dict[str, Lines], menu: list[ListedProduct], catal
 
 
 def _taste(repeats: Repeats, catalogue: Catalogue, recipe: Recipe) -> csr_array:
-    buyers = len(repeats.buyer_signals)
+    buyers = repeats.buyers
     kept = repeats.rank < STRONGEST if recipe == "default" else np.ones(len(repeats.rank), bool)
     weights = repeats.strength if recipe == "default" else repeats.times
     starts = np.searchsorted(repeats.buyer[kept], np.arange(buyers + 1)).astype(np.int32)

@@ -1,26 +1,23 @@
 """The signals of the blend for a batch of buyers: a few over the whole catalogue, and all for the candidates."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from purveyor.models.items.data.buyer_batch import BuyerBatch
 from purveyor.models.items.data.catalogue import Floats, Rows, dense_product, incidence, unit_rows
-from purveyor.models.items.features.repeats import BUYER_SIGNALS, REPEAT_SIGNALS
-from purveyor.models.items.features.trends import TRENDS
+from purveyor.models.items.features.names import LEARNED_ROWS, SIGNALS, TRAITS, TRENDS
 from purveyor.models.items.gres.attention import tower
 from purveyor.models.items.model import ItemModel
 
 CANDIDATES = 80  # of new items, and as many of the buyer's own
 NEVER = np.float32(-1e9)
 
-ORDER_SIGNALS = ("gres", "gres_lift", "ease", "peers", "namesakes", "category_taste")
-PRODUCT_SIGNALS = (
-    *("has_fresh", "has_categories", "has_items", "fresh_item", "fresh_category", "standing_item", "standing_category"),
-    *("name_match", "ridge", "alike", "likeness", "chance", "gres_in_category", "chance_in_category"),
-)
-SIGNALS = (*ORDER_SIGNALS, *TRENDS, *REPEAT_SIGNALS, *BUYER_SIGNALS, *PRODUCT_SIGNALS)
+
+Signals = dict[str, NDArray[Any]]  # each broadcasts to (buyers, candidates)
 
 
 class ItemFeatures:
@@ -102,67 +99,111 @@ class ItemFeatures:
         return np.hstack([new, own]), np.hstack([score[self.rows, new] > NEVER, own >= 0])
 
     def at(self, columns: Rows, filled: NDArray[np.bool_]) -> Floats:
-        """(SIGNALS, buyers, candidates)"""
-        model, repeats, cells = self.model, self.context.repeats, self.rows * self.entry.shape[1] + columns
-        category_of, categories = model.catalogue.category_of, len(model.catalogue.categories)
-        groups = self.rows * categories + category_of[columns]
-        taste = np.bincount(
-            repeats.buyer * categories + category_of[repeats.item], repeats.strength, len(columns) * categories
-        )
-        lift = self.lift.take(cells)
+        """(SIGNALS, buyers, candidates). Without products, their signals are 0."""
+        model, catalogue = self.model, self.model.catalogue
+        cells = self.rows * catalogue.width + columns
+        groups = self.rows * len(catalogue.categories) + catalogue.category_of[columns]
+        entries, lift = self.entry.take(cells), self.lift.take(cells)
         gres = np.where(filled, lift + model.popularity[columns], NEVER)
         gres = np.maximum(gres - gres.max(1, keepdims=True), -30)
         gres -= np.log(np.exp(gres).sum(1, keepdims=True))
-        signals = [
-            gres,
-            lift
-            - (lift * filled).sum(1, keepdims=True) / np.maximum(filled.sum(1, keepdims=True), 1, dtype=np.float32),
-            np.arcsinh(40 * self.ease.take(cells)),
-            self.peers.take(cells),
-            np.arcsinh(20 * self.namesakes.take(cells)),
-            np.log1p(taste.take(groups).astype(np.float32)),
-            *model.trends.items.T[:, columns],
-            *np.vstack([repeats.signals, np.zeros(len(REPEAT_SIGNALS), np.float32)]).T[:, self.entry.take(cells)],
-            *repeats.buyer_signals.T[:, :, None],
-        ]
-        if self.context.products:
-            ridge, has_fresh = self.ridge.take(cells), np.diff(self.context.fresh.indptr)[:, None] > 0
-            alike = self.alike.take(cells)
-            chance = np.maximum(ridge + alike, 0) / 2
-            signals += [
-                has_fresh,
-                self.fresh_category.any(1, keepdims=True),
-                self.fresh_item.any(1, keepdims=True),
-                self.fresh_item.take(cells),
-                self.fresh_category.take(groups),
-                self.standing_item.take(cells),
-                self.standing_category.take(groups),
-                self.name_match.take(cells),
-                np.arcsinh(30 * ridge),
-                np.arcsinh(30 * alike),
-                self.likeness[:, None],
-                chance,
-                _share(np.exp(gres) * filled, groups) * has_fresh,
-                _share(chance * filled, groups),
-            ]
+        mean_lift = (lift * filled).sum(1, keepdims=True) / np.maximum(
+            filled.sum(1, keepdims=True), 1, dtype=np.float32
+        )
+        signals = {
+            "gres": gres,
+            "gres_lift": lift - mean_lift,
+            "ease": np.arcsinh(40 * self.ease.take(cells)),
+            "peers": self.peers.take(cells),
+            "namesakes": np.arcsinh(20 * self.namesakes.take(cells)),
+            "low_rank": np.arcsinh(self._low_rank(columns)),
+            "usual_quantity": model.log_quantities[columns],
+            **dict(zip(TRENDS, model.trends.items.take(columns, 0).transpose(2, 0, 1), strict=True)),
+            **dict(zip(TRAITS, model.trends.traits.take(columns, 0).transpose(2, 0, 1), strict=True)),
+            **self._of_repeats(entries),
+            **self._of_categories(groups, entries),
+            **(self._of_products(cells, groups, filled, gres) if self.context.products else {}),
+        }
         stacked = np.zeros((len(SIGNALS), *columns.shape), np.float32)
-        for layer, signal in zip(stacked, signals, strict=False):
-            layer[:] = signal
+        for name, signal in signals.items():
+            stacked[SIGNALS.index(name)] = signal
         if any(self.context.unknown_items):
-            _impute(
-                stacked[: len(ORDER_SIGNALS) + len(TRENDS)],
-                filled,
-                columns < len(model.catalogue.ids),
-                self.entry.take(cells) >= 0,
-            )
+            stacked[LEARNED_ROWS] = _imputed(stacked[LEARNED_ROWS], filled, columns < len(catalogue.ids), entries >= 0)
         return stacked
 
+    def _low_rank(self, columns: Rows) -> Floats:
+        """In units of its spread over the catalogue, so that long and short histories compare."""
+        repeats, factors = self.context.repeats, self.model.factors
+        starts = np.searchsorted(repeats.buyer, np.arange(repeats.buyers + 1))
+        buyers = csr_array((np.sqrt(repeats.strength), repeats.item, starts), self.entry.shape) @ factors
+        buyers /= np.sqrt(np.square(buyers) @ self.model.factor_variances + 1e-12)[:, None]
+        return np.array([factors.take(own, 0) @ buyer for own, buyer in zip(columns, buyers, strict=True)])
 
-def _impute(learned: Floats, filled: NDArray[np.bool_], known: NDArray[np.bool_], own: NDArray[np.bool_]) -> None:
+    def _of_repeats(self, entries: Rows) -> Signals:
+        repeats = self.context.repeats
+        usual = self.model.log_quantities[repeats.item]
+        known = (repeats.quantity > 0) & (usual > 0)
+        above_usual = (repeats.quantity - usual) * known
+        total, count = (np.bincount(repeats.buyer, each, repeats.buyers) for each in (above_usual, known))
+        own = repeats.signals | {
+            "quantity": above_usual,
+            "quantity_for_buyer": (above_usual - (total / np.maximum(count, 1))[repeats.buyer]) * known,
+        }
+        about = {name: signal[:, None] for name, signal in repeats.buyer_signals.items()}
+        return about | {name: _or_zero(signal, entries) for name, signal in own.items()}
+
+    def _of_categories(self, groups: Rows, entries: Rows) -> Signals:
+        """What the buyer has ordered from each candidate's category. A group is a buyer and a category."""
+        repeats, catalogue = self.context.repeats, self.model.catalogue
+        group = repeats.buyer * len(catalogue.categories) + catalogue.category_of[repeats.item]
+        count = repeats.buyers * len(catalogue.categories)
+        strength, variety, lately = (
+            np.bincount(group, weights, count).take(groups).astype(np.float32)
+            for weights in (repeats.strength, None, 0.7**repeats.orders_ago)
+        )
+        days_ago = np.full(count, np.log1p(400), np.float32)
+        np.minimum.at(days_ago, group, repeats.signals["days_ago"])
+        total = np.bincount(repeats.buyer, repeats.strength, repeats.buyers).astype(np.float32)
+        return {
+            "category_taste": np.log(1 + strength),
+            "category_share": np.log((strength + 0.3) / (total[:, None] + 10)),
+            "category_variety": np.log(1 + variety),
+            "category_days_ago": days_ago.take(groups),
+            "category_lately": np.log(1 + lately),
+            "strength_in_category": _or_zero(repeats.strength, entries) / (strength + 0.3),
+        }
+
+    def _of_products(self, cells: Rows, groups: Rows, filled: NDArray[np.bool_], gres: Floats) -> Signals:
+        ridge, alike = self.ridge.take(cells), self.alike.take(cells)
+        has_fresh, chance = np.diff(self.context.fresh.indptr)[:, None] > 0, np.maximum(ridge + alike, 0) / 2
+        return {
+            "has_fresh": has_fresh,
+            "has_categories": self.fresh_category.any(1, keepdims=True),
+            "has_items": self.fresh_item.any(1, keepdims=True),
+            "fresh_item": self.fresh_item.take(cells),
+            "fresh_category": self.fresh_category.take(groups),
+            "standing_item": self.standing_item.take(cells),
+            "standing_category": self.standing_category.take(groups),
+            "name_match": self.name_match.take(cells),
+            "ridge": np.arcsinh(30 * ridge),
+            "alike": np.arcsinh(30 * alike),
+            "likeness": self.likeness[:, None],
+            "chance": chance,
+            "gres_in_category": _share(np.exp(gres) * filled, groups) * has_fresh,
+            "chance_in_category": _share(chance * filled, groups),
+        }
+
+
+def _or_zero(of_entries: NDArray[np.floating], entries: Rows) -> Floats:
+    """An entry of -1 is an item that the buyer has never ordered."""
+    return np.concatenate([of_entries, [0]], dtype=np.float32).take(entries)
+
+
+def _imputed(learned: Floats, filled: NDArray[np.bool_], known: NDArray[np.bool_], own: NDArray[np.bool_]) -> Floats:
     """An item that came after training is not unpopular, but unknown. It is taken to be like the buyer's others."""
     like = filled & known & (own | ~(filled & known & own).any(1, keepdims=True))
     mean = (learned * like).sum(2, keepdims=True) / np.maximum(like.sum(1, keepdims=True), 1)
-    np.copyto(learned, mean, where=~known)
+    return np.where(known, learned, mean)
 
 
 def _share(amounts: Floats, groups: Rows) -> Floats:

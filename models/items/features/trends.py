@@ -7,15 +7,12 @@ from scipy.sparse import csr_array
 
 from purveyor.models.items.data.catalogue import Floats, dense_product
 
-ORDERS = {"orders_days": 4, "orders_weeks": 21, "popularity": np.inf}  # half-lives in days
-ADOPTIONS = {"adoptions_days": 3, "adoptions_weeks": 12, "adoptions_months": 50}  # of a buyer's first order of an item
-TRENDS = (*ORDERS, *ADOPTIONS)
-
 
 @dataclass(frozen=True)
 class Trends:
     until: int
     items: Floats  # (width, TRENDS): the log of each item's decayed count, over the average item's
+    traits: Floats  # (width, TRAITS)
     peer_tastes: csr_array  # (width, peers), for the buyers who lately took up new items
     peer_adoptions: csr_array  # (width, peers)
 

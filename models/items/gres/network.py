@@ -10,8 +10,8 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from purveyor.models.items.data.catalogue import Catalogue, Floats, Rows
 from purveyor.models.items.data.examples import Examples
-from purveyor.models.items.features.ease import Demand
-from purveyor.models.items.features.trends import TRENDS
+from purveyor.models.items.features.demand import Demand
+from purveyor.models.items.features.names import TRENDS
 from purveyor.models.items.gres.attention import tower
 from purveyor.models.items.gres.node2vec import DomainA
 from purveyor.models.items.gres.tree2vec import Tree2vec, pooled

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from purveyor.models.items.data.catalogue import Floats, incidence
 from purveyor.models.items.data.order_log import Case
-from purveyor.models.items.features.assemble import CANDIDATES, SIGNALS
-from purveyor.models.items.features.ease import Demand
+from purveyor.models.items.features.assemble import CANDIDATES
+from purveyor.models.items.features.demand import Demand
+from purveyor.models.items.features.names import SIGNALS
 from purveyor.models.items.gres.attention import Weights, ranker
 from purveyor.models.items.model import ItemModel
 from purveyor.models.items.ranking.recommender import Recommender
@@ -21,7 +22,8 @@ RULE = {"gres": 0.7, "ease": 0.3, "ordered": 0.5, "strength": 1.5, "ridge": 0.3,
 RULE |= {"fresh_item": 15, "fresh_category": 2, "standing_item": 1, "standing_category": 0.3}
 SNAPSHOTS = 10
 HIDDEN = 48, 24
-EPOCHS, BATCH = 12, 64
+EPOCHS, BATCH = 8, 64
+NOISE = 0.2  # standard deviations, by which a teacher sees each signal of a case shifted
 TEACHERS = 5
 
 
@@ -30,10 +32,10 @@ def fit_ranker(model: ItemModel, demand: Demand, cases: Sequence[Case]) -> dict[
     signals, allowed, wanted = _examples(model, demand, cases)
     agreed = torch.zeros_like(wanted)
     for _ in range(TEACHERS):
-        teacher = _fit(signals, allowed, wanted)
+        teacher = _fit(signals, allowed, wanted, NOISE)
         for part in torch.arange(len(signals)).split(BATCH):
             agreed[part] += _logits(teacher, signals[part], allowed[part]).softmax(1) / TEACHERS
-    student = _fit(signals, allowed, agreed * wanted.sum(1, keepdim=True))
+    student = _fit(signals, allowed, agreed * wanted.sum(1, keepdim=True), noise=0)
     return {name: tensor.numpy() for name, tensor in student.items()}
 
 
@@ -41,7 +43,7 @@ def _logits(weights: Weights, signals: Tensor, allowed: Tensor) -> Tensor:
     return torch.as_tensor(ranker(weights, signals).masked_fill(~allowed, -1e4))
 
 
-def _fit(signals: Tensor, allowed: Tensor, wanted: Tensor) -> dict[str, Tensor]:
+def _fit(signals: Tensor, allowed: Tensor, wanted: Tensor, noise: float) -> dict[str, Tensor]:
     rule = np.array([[RULE.get(signal, 0)] * 2 for signal in SIGNALS], np.float32)
     seen = signals[allowed[..., 1]]
     mean, spread, bounds = seen.mean(0), seen.std(0).nan_to_num(), {"lowest": seen.amin(0), "highest": seen.amax(0)}
@@ -59,10 +61,13 @@ def _fit(signals: Tensor, allowed: Tensor, wanted: Tensor) -> dict[str, Tensor]:
     # The steps grow with the cases, in number and in size, so that a few cases move the rule only a little.
     rate = 0.01 * min(1, len(signals) / 1000)
     batches = [batch for _ in range(EPOCHS) for batch in torch.randperm(len(signals)).split(BATCH)]
-    optimizer = torch.optim.AdamW([tensor.requires_grad_() for tensor in learned.values()], rate, weight_decay=0.2)
+    optimizer = torch.optim.AdamW(
+        [tensor.requires_grad_() for tensor in learned.values()], rate, weight_decay=0.6 if noise else 0.1, fused=True
+    )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
     for batch in batches:
-        logits = _logits(weights(), signals[batch], allowed[batch])
+        shifted = signals[batch] + noise * spread * torch.randn(len(batch), 1, len(SIGNALS))
+        logits = _logits(weights(), shifted, allowed[batch])
         optimizer.zero_grad()
         (-logits.log_softmax(1) * wanted[batch]).sum().backward()
         optimizer.step()
@@ -77,7 +82,8 @@ def _as_served(model: ItemModel, demand: Demand, cases: Sequence[Case]) -> Itera
     """
     size = -(-len(cases) // SNAPSHOTS)
     for start in range(0, len(cases), size):
-        until = cases[start].at - 1
+        # As in a served model, whose trends are as of the last order that it saw.
+        until = int(demand.at[demand.at < cases[start].at].max(initial=0))
         recommender = Recommender(replace(model, trends=demand.trends(until)))
         yield from ((recommender, chunk) for chunk in recommender.chunks(cases[start : start + size]))
 

@@ -10,7 +10,8 @@ from purveyor.models.items.data.buyer_history import TIMES
 from purveyor.models.items.data.catalogue import Floats, Rows
 from purveyor.models.items.data.product_tree import stems
 from purveyor.models.items.data.questions import ItemEntry, item_entry
-from purveyor.models.items.features.assemble import SIGNALS, ItemFeatures
+from purveyor.models.items.features.assemble import ItemFeatures
+from purveyor.models.items.features.names import SIGNALS
 from purveyor.models.items.ranking.fallback import POPULAR, times_ordered
 
 _REPEATS = [

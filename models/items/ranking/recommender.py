@@ -12,7 +12,8 @@ from purveyor.models.items.data.buyer_batch import BuyerBatch, ListedProduct
 from purveyor.models.items.data.buyer_history import BuyerHistory
 from purveyor.models.items.data.catalogue import Floats, Rows
 from purveyor.models.items.data.questions import Lists, Question
-from purveyor.models.items.features.assemble import CANDIDATES, NEVER, SIGNALS, ItemFeatures
+from purveyor.models.items.features.assemble import CANDIDATES, NEVER, ItemFeatures
+from purveyor.models.items.features.names import SIGNALS
 from purveyor.models.items.gres.attention import ranker
 from purveyor.models.items.gres.bert import Read, encode
 from purveyor.models.items.gres.tree_batch import TreeBatch
