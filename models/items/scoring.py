@@ -44,7 +44,8 @@ def score(model: ModelFile | None, tables: Tables, settings: Settings) -> Iterat
 def _available(snapshots: pl.DataFrame) -> dict[str, float]:
     """Each SKU's free units, by its latest snapshot at each location. A location that discontinued it has none."""
     latest = snapshots.sort("as_of", nulls_last=True, maintain_order=True).unique(["sku", "location"], keep="last")
-    free = (pl.col("national_inv") - pl.col("reserved_qty").fill_null(0)) * pl.col("discontinued").ne_missing(True)
+    free = (pl.col("national_inv") - pl.col("reserved_qty").fill_null(0).clip(0)).clip(0)
+    free *= pl.col("discontinued").ne_missing(True)
     return dict(latest.group_by("sku").agg(free.sum()).iter_rows())
 
 

@@ -4,18 +4,20 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from purveyor.models.items.data.assortment import Assortment
+from purveyor.models.items.data.assortment import Assortment, add_stock, sold_out
 from purveyor.models.items.data.buyer_history import BuyerHistory, milliseconds, version_of
-from purveyor.models.items.data.questions import DEFAULT_K, PLAIN_RULE, Question
+from purveyor.models.items.data.questions import DEFAULT_K, PLAIN_RULE, Lists, Question
 from purveyor.models.items.ranking.fallback import Popularity
 from purveyor.models.model_file import ModelFile
 from purveyor.schemas.tables import RECEIVED_AT
 from purveyor.schemas.topics import ORDERS, PRODUCTS, RECOMMENDATIONS, message_id
+from purveyor.streams.agents.item_stock import ItemStock
 from purveyor.streams.kafka.batch import Batch, Received, time_of
 from purveyor.streams.kafka.consumer import Record
-from purveyor.streams.kafka.producer import as_event
+from purveyor.streams.kafka.producer import Outgoing, as_event
 from purveyor.streams.runtime.job import Job, JobResult, LostMessages, WorkerContext
 from purveyor.streams.state.buyers import AT_ONCE, BuyerState, Change, forget_buyer
 
@@ -75,8 +77,8 @@ class Items(Job[list[BuyerUpdate]]):
         self._state = BuyerState(context.settings, self.ledger)
         self._encoder: EncoderProcess | None = None
         self._catalogue_changes = context.items.changes()
-        self._assortment = Assortment()  # touched only on the job's thread, like the next
-        self._decoded = Decoded()
+        self._assortment, self._decoded = Assortment(), Decoded()  # touched only in `answer`, one step at a time
+        self._stock = ItemStock(context.redis, context.settings, self._assortment.sold_out)
 
     async def start(self) -> None:
         await self._model.ready.wait()
@@ -86,10 +88,21 @@ class Items(Job[list[BuyerUpdate]]):
         return [_update(batch, one) for one in batch.messages() if one.message or batch.topic is PRODUCTS]
 
     async def answer(self, batch: Batch, work: list[BuyerUpdate]) -> JobResult:
-        model = self._model.current
+        recommender, version = self._model.current or (None, None)
         stored = await self._state.read(batch, {update.buyer: None for update in work})
-        popularity = Popularity({} if model else await self._state.popular(batch))
-        return await self.compute(self._reply, batch, work, stored, model, popularity)
+        popular = {} if recommender else await self._state.popular(batch)
+        await self._stock.notice_deliveries()
+        for attempt in count():
+            lists, changes = await self.compute(self._rank, work, stored, recommender, popular)
+            listed = {entry["item_id"] for answer in lists for entries in answer for entry in entries}
+            thought_in_stock = listed - self._assortment.sold_out
+            available = await self._stock.look_up(listed)
+            if thought_in_stock.isdisjoint(sold_out(available)):
+                break
+            if attempt:  # what took their places was sold out too, so many may be
+                await self._stock.look_up(recommender.model.catalogue.ids if recommender else popular)
+        outputs = await self.compute(_outputs, work, lists, available, version)
+        return JobResult(outputs, partial(self._state.write, batch, changes), "model" if version else PLAIN_RULE)
 
     async def restore(self, lost: LostMessages) -> None:
         for topic in self.remembers:
@@ -111,17 +124,16 @@ class Items(Job[list[BuyerUpdate]]):
         recommender.recommend([Question("", BuyerHistory())])
         return recommender, file.card.version
 
-    def _reply(
+    def _rank(
         self,
-        batch: Batch,
         work: list[BuyerUpdate],
         read: dict[str, bytes],
-        model: "tuple[Recommender, str] | None",
-        popularity: Popularity,
-    ) -> JobResult:
+        recommender: "Recommender | None",
+        popular: dict[str, int],
+    ) -> tuple[list[Lists], list[Change]]:
         """Each message is answered from the stored state and the messages before it, however the batches fall."""
         self._assortment.update(self._catalogue_changes())
-        recommender, version = model or (None, None)
+        popularity = Popularity(popular)
         stored = {buyer: self._decoded.get(buyer, value, recommender) for buyer, value in read.items()}
         merged, questions, lists = stored.copy(), [], []
         for update in work:
@@ -136,16 +148,22 @@ class Items(Job[list[BuyerUpdate]]):
                 lists += popularity.recommend([question], self._assortment)
         if recommender:
             lists = recommender.recommend(questions, self._assortment)
-        outputs = [
-            as_event(RECOMMENDATIONS, answer.as_answer(update.answer_id or "", update.buyer, version), update.record)
-            for update, answer in zip((update for update in work if update.answer_id), lists, strict=True)
-        ]
         changes = []
         for buyer, (live, whole) in merged.items():
             if live != stored[buyer][0]:
                 changes.append(Change.of(buyer, read[buyer], stored[buyer][0], live))
                 self._decoded.put(buyer, changes[-1].value, live, whole)
-        return JobResult(outputs, partial(self._state.write, batch, changes), "model" if model else PLAIN_RULE)
+        return lists, changes
+
+
+def _outputs(
+    work: list[BuyerUpdate], lists: list[Lists], available: dict[str, float], version: str | None
+) -> list[Outgoing]:
+    add_stock(lists, available)
+    return [
+        as_event(RECOMMENDATIONS, answer.as_answer(update.answer_id or "", update.buyer, version), update.record)
+        for update, answer in zip((update for update in work if update.answer_id), lists, strict=True)
+    ]
 
 
 def _update(batch: Batch, one: Received[Any]) -> BuyerUpdate:

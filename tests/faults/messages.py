@@ -46,8 +46,14 @@ def _rows(topic, *dropped):
     return generated()[topic.name].drop(dropped).to_dicts()
 
 
+def _stocked_items():
+    """No buyer is offered these, or an answer would depend on how far the backorder job had come."""
+    return [row | {"item_id": f"stocked-{row['item_id']}"} for row in _rows(topics.ITEMS)[:12]]
+
+
 def directories():
-    return [_message(topic, *entry) for topic in (topics.SUPPLIERS, topics.ITEMS) for entry in enumerate(_rows(topic))]
+    rows = {topics.SUPPLIERS: _rows(topics.SUPPLIERS), topics.ITEMS: _rows(topics.ITEMS) + _stocked_items()}
+    return [_message(topic, *entry) for topic in rows for entry in enumerate(rows[topic])]
 
 
 def _stock_by_call(models):
@@ -70,7 +76,7 @@ class Messages:
     def __init__(self, seed, backorder_models, skus, one_in):
         self._rng, self._one_in = random.Random(seed), one_in
         self._stock = _stock_by_call(backorder_models)
-        catalogue = generated()[topics.ITEMS.name]["item_id"].to_list()[:12]  # their alerts name suppliers
+        catalogue = [row["item_id"] for row in _stocked_items()]  # their alerts name suppliers
         self._skus = [*catalogue, *(f"SKU-{number}" for number in range(len(catalogue), skus))]
         self._events = _rows(topics.EVENTS, "participants", "winners")
         self._orders, self._products = _rows(topics.ORDERS), _rows(topics.PRODUCTS)

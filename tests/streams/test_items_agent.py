@@ -12,7 +12,7 @@ from purveyor.models.items.data.buyer_history import BuyerHistory
 from purveyor.models.items.data.order_lines import line
 from purveyor.models.items.data.order_log import OrderLog
 from purveyor.schemas.outputs import ItemRecommendation
-from purveyor.schemas.topics import HISTORY_HEADER, ITEMS, ORDERS, PRODUCTS, RECOMMENDATIONS
+from purveyor.schemas.topics import HISTORY_HEADER, ITEMS, ORDERS, PRODUCTS, RECOMMENDATIONS, SNAPSHOTS
 from purveyor.streams.state.buyers import BuyerState, Change, forget_buyer
 from purveyor.streams.state.offsets import StateOffsets
 from purveyor.streams.state.redis import connect_redis, redis_key
@@ -105,6 +105,17 @@ def test_the_stream_answers_as_score_does_and_follows_products_and_the_catalogue
         assert (
             buyers.tell(PRODUCTS, None, key=f"cold/{dish['product_id']}")["new_items"] == buyers.ask("x")["new_items"]
         )
+
+        def stock(units, items, day):
+            send(settings, SNAPSHOTS, [{"sku": sku, "national_inv": units, "as_of": LATER + day} for sku in items])
+
+        def offered():
+            return {entry["item_id"]: entry["available"] for entry in buyers.ask("x")["new_items"]}
+
+        stock(0, set(planted.ALL_ITEMS) - {"box1", "box2"}, timedelta(0))
+        wait_for(lambda: offered() == {"box1": None, "box2": None})
+        stock(7, ["tuna", "box1"], timedelta(days=1))
+        wait_for(lambda: offered() == {"box1": 7, "box2": None, "tuna": 7})
 
         process = psutil.Process(worker.pid)
         children = process.children()

@@ -46,4 +46,4 @@ def add_stock(answers: Iterable[Lists], available: Mapping[str, float]) -> None:
     for lists in answers if available else ():
         for entry in *lists.new_items, *lists.next_order:
             if (units := available.get(entry["item_id"])) is not None:
-                entry["available"] = max(units, 0.0)
+                entry["available"] = round(units, 3)
