@@ -4,15 +4,18 @@ import argparse
 import re
 import sys
 from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.stream import contenders, measures, width, workload
+from benchmarks.stream import contenders, measures, width
+from benchmarks.stream.forms import FORMS, MAPPED, MAPPING, MIX
 from benchmarks.stream.rig import Contender, Rig
+from benchmarks.stream.workload import Workload
 from purveyor.ops.servers.kafka import Kafka
 from purveyor.ops.servers.redis import Redis
-from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import ALERTS
 from purveyor.streams.monitoring import logs
 
@@ -21,7 +24,7 @@ RATE = 20_000  # offered snapshots a second
 
 def latency(rig: Rig, contender: Contender, capacity: float, seconds: float) -> list[float]:
     """Milliseconds: the median alone, then p50 and p99 at RATE, unless the contender would fall behind."""
-    with rig.trial() as trial:
+    with rig.trial(job=contender.job) as trial:
         alerts = trial.subscribe(ALERTS.name)
         trial.start(contender, "latency")
         alone = measures.milliseconds(measures.lone_latencies(trial, alerts, 60), 50)
@@ -55,21 +58,48 @@ def compare(rig: Rig, chosen: list[Contender], rounds: int, seconds: float) -> N
         )
 
 
+def compare_forms(rig_for: Callable[[Sequence[str]], Rig], rounds: int) -> None:
+    print("| Every snapshot with | Messages/s | Against tidy | Per CPU second |\n| --- | ---: | ---: | ---: |")
+    tidy = 0.0
+    for form in FORMS:
+        rig, worker = rig_for([form]), replace(contenders.PURVEYOR, environment=MAPPING if form == MAPPED else {})
+        runs = [measures.throughput(rig, worker) for _ in range(rounds)]
+        speed, per_cpu = median(run.per_second for run in runs), median(run.per_cpu_second for run in runs)
+        tidy = tidy or speed
+        print(f"| {form} | {round(speed, -2):,.0f} | {speed / tidy:.0%} | {round(per_cpu, -2):,.0f} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.stream", description=__doc__)
     parser.add_argument("--peers", default=".", metavar="REGEX", help="of a peer's name and form")
     parser.add_argument("--rounds", type=int, default=3, help="the median is given")
     parser.add_argument("--seconds", type=float, default=8, help="at the fixed rate; 0 leaves latency out")
     parser.add_argument("--width", action="store_true", help="time Purveyor's other paths instead")
+    parser.add_argument("--forms", action="store_true", help="time Purveyor on each form of message instead")
+    parser.add_argument("--items", type=int, default=200_000)
+    parser.add_argument("--past", type=int, default=30, help="readings that each item has already; 64 fill its memory")
+    parser.add_argument("--backlog", type=int, default=600_000, help="snapshots, at most")
     options = parser.parse_args()
     peers = [peer for peer in contenders.PEERS if re.search(options.peers, f"{peer.name} {peer.form}", re.IGNORECASE)]
-    contenders.install_quix()
+    contenders.install([] if options.width or options.forms else peers)
     logs.configure("error")
     with TemporaryDirectory() as folder, Kafka(Path(folder, "kafka")) as kafka, Redis(Path(folder, "redis")) as redis:
-        work = workload.make(contenders.PURVEYOR.backlog, Settings())
-        size = sum(map(len, work.values)) / len(work.values)
-        print(f"Generated snapshots of {size:.0f} bytes; {len(work.alerts) / len(work.values):.1%} change an alert.\n")
-        rig = Rig(kafka.address, redis.url, Path(folder), work)
+
+        def rig_for(forms: Sequence[str]) -> Rig:
+            work = Workload(options.items, options.past, options.backlog, forms)
+            return Rig(kafka.address, redis.url, Path(folder), work)
+
+        if options.forms:
+            compare_forms(rig_for, options.rounds)
+            return
+        rig = rig_for(MIX)
+        size = len(rig.workload.values)
+        changes = [len(rig.workload.expected(size, job)) / size for job in ("ours", "no-memory")]
+        print(
+            f"{size:,} generated snapshots of {sum(map(len, rig.workload.values)) / size:.0f} bytes, for",
+            f"{options.items:,} items with {options.past} readings each. {changes[0]:.1%} change an alert",
+            f"({changes[1]:.1%} with no item memory).\n",
+        )
         if options.width:
             width.report(rig, RATE)
         else:

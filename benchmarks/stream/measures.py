@@ -1,6 +1,5 @@
 """Throughput on a backlog, and latency at a fixed offered rate. Both fail if the alerts are not the expected ones."""
 
-import json
 from dataclasses import dataclass
 from time import perf_counter, sleep
 
@@ -32,12 +31,12 @@ def _arrivals(alerts: Consumer, expected: dict[Alert, int], wait: float) -> list
 
 def throughput(rig: Rig, contender: Contender, workers: int = 1) -> Throughput:
     size = min(contender.backlog, len(rig.workload.values))
-    expected, partitions = rig.workload.expected(size), np.array(rig.workload.partitions[:size])
+    expected, partitions = rig.workload.expected(size, contender.job), np.array(rig.workload.partitions[:size])
     # Progress is read off the alerts: each shows how many snapshots of its partition are done.
     rank = np.zeros(size, int)
     for partition in np.unique(partitions):
         rank[partitions == partition] = np.arange((partitions == partition).sum()) + 1
-    with rig.trial(rig.backlog(size)) as trial:
+    with rig.trial(rig.backlog(size), job=contender.job) as trial:
         alerts = trial.subscribe(ALERTS.name)
         processes = [trial.start(contender) for _ in range(workers)]
 
@@ -61,14 +60,13 @@ def throughput(rig: Rig, contender: Contender, workers: int = 1) -> Throughput:
 
 
 def lone(trial: Trial, alerts: Consumer, number: int) -> float:
-    """Seconds from publishing one snapshot of an empty shelf to its alert."""
+    """Seconds from publishing one snapshot of an item with a past, to the alert that it opens."""
     rig = trial.rig
-    position = next(position for alert, position in rig.workload.alerts.items() if alert[3] == "firing")
-    snapshot = json.loads(rig.workload.values[position]) | {"sku": f"lone-{number}"}
+    sku, snapshot = rig.workload.lone(number)
     began = perf_counter()
-    rig.producer.produce(trial.source, json.dumps(snapshot), snapshot["sku"], number % trial.settings.partitions)
+    rig.producer.produce(trial.source, snapshot, sku, number % trial.settings.partitions)
     rig.producer.flush()
-    while (record := alerts.poll(0.5)) is None or identify(record.value())[0] != snapshot["sku"]:
+    while (record := alerts.poll(0.5)) is None or identify(record.value())[0] != sku:
         trial.check(began + _PATIENCE)
     return perf_counter() - began
 
@@ -82,7 +80,7 @@ def lone_latencies(trial: Trial, alerts: Consumer, count: int = 120, first: int 
 def latencies(trial: Trial, alerts: Consumer, rate: int, seconds: float) -> list[float]:
     """Seconds from when each alert's snapshot was due to be published, so that falling behind counts."""
     size = min(int(rate * seconds), len(trial.rig.workload.values))
-    expected = trial.rig.workload.expected(size)
+    expected = trial.rig.workload.expected(size, trial.job)
     waiting, delays, sent = set(expected.values()), [], 0
     began = perf_counter()
     while waiting:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from time import perf_counter
 
@@ -14,7 +14,7 @@ import psutil
 import redis
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from benchmarks.stream.workload import Workload
+from benchmarks.stream.workload import Job, Workload
 from purveyor.models.model_file import ModelFile
 from purveyor.ops.servers.process import Child
 from purveyor.schemas.settings import Settings
@@ -22,6 +22,7 @@ from purveyor.schemas.topics import SNAPSHOTS
 from purveyor.streams.kafka.cluster import Cluster, ensure_topics
 from purveyor.streams.registry.files import RegistryEntry
 from purveyor.streams.registry.releases import open_registry
+from purveyor.streams.state.redis import redis_key
 
 ROOT = Path(__file__).parents[2]
 _runs = count()
@@ -34,19 +35,22 @@ class Contender:
     arguments: tuple[str, ...]  # of `python -m`, where {aim} is throughput or latency
     backlog: int  # enough to keep it busy for several seconds
     environment: dict[str, str] = field(default_factory=dict)
+    job: Job = "ours"
 
 
 class Rig:
     def __init__(self, kafka: str, redis_url: str, folder: Path, workload: Workload) -> None:
         self.kafka, self.redis_url, self.folder, self.workload = kafka, redis_url, folder, workload
-        self.redis = redis.Redis.from_url(redis_url)
+        self.redis = redis.Redis.from_url(redis_url, socket_timeout=60)
+        self._originals = redis.Redis.from_url(redis_url.removesuffix("/0") + "/1", socket_timeout=60)
         self.producer = Producer({"bootstrap.servers": kafka, "log_level": 2})
         self._backlogs: dict[int, str] = {}
+        self._states: dict[Job, list[str]] = {}
 
     def backlog(self, size: int) -> str:
         """A topic that holds the first `size` snapshots, for any number of contenders to read."""
         if size not in self._backlogs:
-            topic = self._backlogs[size] = f"bench-{os.getpid()}-backlog-{size}"
+            topic = self._backlogs[size] = f"bench-{os.getpid()}-backlog-{next(_runs)}"
             settings = Settings(kafka=self.kafka)
             asyncio.run(Cluster.of(settings).create_missing({topic: (settings.partitions, {})}, 1))
             filler = Producer({"bootstrap.servers": self.kafka, "linger.ms": 20, "batch.size": 100_000})
@@ -61,16 +65,31 @@ class Rig:
             send(topic, work.values[position], work.keys[position], work.partitions[position])
 
     @contextmanager
-    def trial(self, source: str | None = None, *more_models: ModelFile) -> Iterator["Trial"]:
-        """Fresh topics, groups and state, with the model published. `source` is a backlog to read instead."""
+    def trial(self, source: str | None = None, *more_models: ModelFile, job: Job = "ours") -> Iterator["Trial"]:
+        """Fresh topics and groups, the model, and the items' past. `source` is a backlog to read instead."""
         with ExitStack() as stack:
-            yield Trial(self, source, stack, (self.workload.model, *more_models))
-        self.redis.flushall()
+            trial = Trial(self, source, stack, (self.workload.model, *more_models), job)
+            stack.callback(self.redis.flushdb)
+            for name in self._state(job):
+                self._originals.copy(f"{job}:{name}", redis_key(trial.settings, name), destination_db="0")
+            yield trial
+
+    def _state(self, job: Job) -> list[str]:
+        """The names of the job's hashes, which are loaded once."""
+        if job not in self._states:
+            hashes = self.workload.state(job)
+            for name, entries in hashes.items():
+                self._originals.delete(f"{job}:{name}")
+                pairs = iter(entries.items())
+                while some := dict(islice(pairs, 20_000)):
+                    self._originals.hset(f"{job}:{name}", mapping=some)
+            self._states[job] = list(hashes)
+        return self._states[job]
 
 
 class Trial:
-    def __init__(self, rig: Rig, source: str | None, stack: ExitStack, models: tuple[ModelFile, ...]) -> None:
-        self.rig, self._stack = rig, stack
+    def __init__(self, rig: Rig, source: str | None, stack: ExitStack, models: tuple[ModelFile, ...], job: Job) -> None:
+        self.rig, self._stack, self.job = rig, stack, job
         prefix = f"bench-{os.getpid()}-{next(_runs)}."
         given = {"kafka": rig.kafka, "redis": rig.redis_url, "prefix": prefix, "data": str(rig.folder / prefix)}
         renamed = {SNAPSHOTS.name: source} if source else {}

@@ -1,7 +1,8 @@
 """Each peer is a program: `python -m benchmarks.stream.peers.NAME STYLE AIM`, with Purveyor's variables set.
 
-STYLE is `single` (a message at a time), `usual` (batches, with the job as a skilled user writes it) or `ours`
-(batches, with Purveyor's own job code). AIM is `throughput` or `latency`, and picks the settings that suit it.
+STYLE is `single` (a message at a time), `usual` (batches, with the job as a skilled user writes it), `no-memory`
+(the same, but keeping no readings) or `ours` (batches, with Purveyor's own job code). AIM is `throughput` or
+`latency`, and picks the settings that suit it.
 """
 
 import gc

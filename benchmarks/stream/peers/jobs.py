@@ -1,92 +1,77 @@
 """The backorder job for peers to run, written twice on purpose: as a skilled user would, and with our own code."""
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import redis
-from pydantic import ValidationError
 
-from benchmarks.stream.peers import SETTINGS
-from purveyor.models.backorder.scoring import COLUMNS, BackorderScorer
-from purveyor.schemas.inputs import InventorySnapshot
+from benchmarks.stream import usual_job
+from benchmarks.stream.peers import SETTINGS, STYLE
+from purveyor.models.backorder.alerts.scorer import BackorderScorer
+from purveyor.models.backorder.memory.series import LENGTH
+from purveyor.schemas.topics import SNAPSHOTS
 from purveyor.streams.agents.backorder import Backorder
 from purveyor.streams.kafka.producer import Outgoing
 from purveyor.streams.kafka.snapshot_batch import Snapshots
 from purveyor.streams.registry.files import ModelFiles
-from purveyor.streams.state.redis import connect_redis
+from purveyor.streams.state.redis import connect_redis, redis_key
 
-_shelf = ModelFiles(SETTINGS)
-SCORER = BackorderScorer(_shelf.model("backorder", _shelf.releases("backorder").serving or ""), SETTINGS.backorder)
+_files = ModelFiles(SETTINGS)
+SCORER = BackorderScorer(_files.model("backorder", _files.releases("backorder").serving or ""), SETTINGS.backorder)
 
 
 class UsualJob:
-    """Pydantic objects, one matrix for the batch, one HMGET and one HSET."""
+    """One HMGET and one HSET for a batch."""
 
     def __init__(self) -> None:
-        self._redis = redis.Redis.from_url(SETTINGS.redis.get_secret_value())
-        self._hash = SETTINGS.prefix + "state"
-        self._inputs = attrgetter(*COLUMNS)
+        self._redis, self._hash = redis.Redis.from_url(SETTINGS.redis.get_secret_value()), redis_key(SETTINGS, "state")
+        self._kept = 1 if STYLE == "no-memory" else LENGTH + 1
 
-    def decide(self, values: Sequence[bytes]) -> tuple[list[Outgoing], Callable[[], object]]:
+    def decide(self, values: Sequence[bytes], *, in_order: bool = True) -> tuple[list[Outgoing], Callable[[], object]]:
         """The alerts, and what to call once they are acknowledged."""
-        snapshots = []
-        for value in values:
-            try:
-                snapshots.append(InventorySnapshot.model_validate_json(value))
-            except ValidationError:
-                continue
-        inputs = np.array([self._inputs(snapshot) for snapshot in snapshots], np.float32)
-        risks = SCORER.probabilities(inputs)
-        keys = [f"{snapshot.sku}/{snapshot.location}" for snapshot in snapshots]
-        written: dict[str, bytes] = {}
-        changed = []
-        stored = self._redis.hmget(self._hash, keys)
-        for row, (key, snapshot, risk, old) in enumerate(zip(keys, snapshots, risks.tolist(), stored, strict=True)):
-            state, as_of = written.get(key, old), snapshot.as_of.timestamp()
-            if state and float(state[1:]) >= as_of:
-                continue
-            was_firing = bool(state) and state[:1] == b"F"
-            firing = risk >= (SCORER.clear if was_firing else SCORER.threshold)
-            written[key] = b"%s%f" % (b"F" if firing else b"-", as_of)
-            if firing != was_firing:
-                changed.append(row)
-        alerts = []
-        for row, explanation in zip(
-            changed, SCORER.explain(inputs[changed], risks[changed]) if changed else (), strict=True
-        ):
-            alert = {
-                "sku": snapshots[row].sku,
-                "location": snapshots[row].location,
-                "status": "firing" if risks[row] >= SCORER.threshold else "resolved",
-                "probability": float(risks[row]),
-                "as_of": snapshots[row].as_of.isoformat(),
-                **explanation,
-            }
-            alerts.append((keys[row].encode(), json.dumps(alert).encode(), []))
-        return alerts, lambda: written and self._redis.hset(self._hash, mapping=written)
+        snapshots = usual_job.parse(values)
+        if not in_order:
+            snapshots.sort(key=attrgetter("as_of"))
+        alerts, states = usual_job.decide(SCORER, snapshots, partial(self._redis.hmget, self._hash), self._kept)
+        return alerts, lambda: states and self._redis.hset(self._hash, mapping=states)
+
+
+class _Columns:
+    """Stands in for a Batch."""
+
+    topic = SNAPSHOTS
+
+    def __init__(self, *columns: Sequence[Any]) -> None:
+        self.snapshots, self.done, self.ends = partial(Snapshots, *columns), {}, {}
+        self.records = [SimpleNamespace(headers=())] * len(columns[0])
+
+    def __len__(self) -> int:
+        return len(self.records)
 
 
 class OurJob:
     """Purveyor's agent without its runtime, fed the four columns that it reads from a batch of records."""
 
     def __init__(self) -> None:
+        empty = SimpleNamespace(entries={}, changes=lambda: dict, revision=0)
         context = SimpleNamespace(
             settings=SETTINGS,
             redis=connect_redis(SETTINGS),
             serving=SimpleNamespace(serve=lambda kind, build: SimpleNamespace(current=SCORER)),
-            items=SimpleNamespace(entries={}),
+            items=empty,
+            table=lambda topic: empty,
+            job=lambda kind: empty,
         )
         self._job = Backorder(context)
+        self._job.at_once = 1 << 30  # a peer has nothing else to do meanwhile, so a thread would only cost it time
 
     async def decide(self, *columns: Sequence[Any]) -> tuple[Sequence[Outgoing], Callable[[], Awaitable[object]]]:
         """Takes values, timestamps, offsets and headers."""
-        untraced = [SimpleNamespace(headers=())] * len(columns[0])
-        batch = SimpleNamespace(snapshots=lambda: Snapshots(*columns), records=untraced, done={}, ends={})
+        batch = _Columns(*columns)
         reply = await self._job.answer(batch, self._job.prepare(batch))
         return reply.outputs, reply.remember or (lambda: asyncio.sleep(0))
 
