@@ -1,40 +1,67 @@
 """A quick way from flat messages to arrays, for topics where one pydantic object a message would be too slow.
 
-A strict msgspec struct is derived from the pydantic model and reads the plain cases: known fields, exact JSON types,
-full times. Whatever it refuses goes to `decoding.decode`, which has the last word.
+A msgspec struct is derived from the pydantic model. It reads the forms that producers commonly write: unknown fields,
+numeric ids, numbers as text, flags as digits or words, and the plain cases of Debezium's and CloudEvents' envelopes.
+A topic's mapping is applied to whole columns. All else goes to `decoding.decode`, which has the last word.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
 from time import time
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from purveyor.schemas import limits, tables
+from purveyor.schemas import envelopes, limits, tables
 from purveyor.schemas.decoding import Deleted, Mappings, Rejected, decode
 from purveyor.schemas.inputs import Message
+from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.topics import Topic
 
 # A time within a day of the limits is left to the full decoder, whose rule looks at the local year.
 _FIRST = datetime(limits.YEARS[0], 1, 2, tzinfo=UTC).timestamp()
 _AHEAD = limits.AHEAD.total_seconds() - 86_400
+_LONGEST = 4000  # bytes; a longer message could hide a number with more digits than the full decoder takes
 _NOT_PLAIN = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
+_UNCHANGED = envelopes.UNCHANGED.encode()
+
+_TIMES = TypeAdapter(list[datetime | None])
+_WORDS = {
+    spelling: meaning
+    for meaning, words in enumerate(("0 n no f false", "1 y yes t true"))
+    for word in words.split()
+    for spelling in (word, word.upper(), word.title())
+}
+_NEVER = Annotated[int, msgspec.Meta(ge=1, le=0)]  # a message that has such a field is not plain
+_OF_ENVELOPES = {
+    "op": _NEVER,
+    "after": _NEVER,
+    "specversion": _NEVER,
+    "data": _NEVER,
+    "data_base64": _NEVER,
+    "iodebeziumop": _NEVER,
+    "__deleted": Literal["false"],
+}
 
 
 @dataclass(frozen=True)
 class Columns:
     positions: NDArray[np.intp]  # of the valid messages among the values
     texts: dict[str, NDArray[np.object_]]
-    numbers: NDArray[np.object_]  # [messages, numeric and flag fields in the model's order]; astype() makes None NaN
+    numbers: NDArray[np.float64]  # [messages, numeric and flag fields in the model's order], NaN where missing
     seconds: NDArray[np.float64]  # the topic's time field since 1970, NaN where missing
     rejected: dict[int, str]  # reasons by position
+
+
+Cells = tuple[NDArray[np.object_], NDArray[np.float64], NDArray[np.float64]]  # texts, numbers and seconds, by message
 
 
 class ColumnDecoder:
@@ -48,9 +75,14 @@ class ColumnDecoder:
         self.numbers = [name for name, dtype in self._schema.items() if dtype in (pl.Float64, pl.Boolean)]
         self._order = [*self.texts, topic.time, *self.numbers]
         assert len(self._order) == len(self._schema)
-        fields = [_strict(name, topic.message.model_fields[name]) for name in self._order]
-        struct = msgspec.defstruct("Plain", fields, kw_only=True, gc=False, forbid_unknown_fields=True)
-        self._plain = msgspec.json.Decoder(struct).decode
+        fields = topic.message.model_fields
+        self._required = [
+            [at for at, name in enumerate(names) if fields[name].is_required()] for names in (self.texts, self.numbers)
+        ]
+        kinds = {name: _forms(fields[name]) for name in self._order} | _OF_ENVELOPES
+        row = _struct(kinds)
+        wrapped = {"op": Literal["c", "r", "u"], "after": row, "specversion": Literal["1.0"], "data": row}
+        self._plain, self._blank, self._width = msgspec.json.Decoder(_struct(kinds | wrapped)).decode, row(), len(kinds)
 
     def __call__(
         self,
@@ -59,65 +91,145 @@ class ColumnDecoder:
         deletion: Callable[[int], Message | Rejected | Deleted] = lambda position: Deleted(),
     ) -> Columns:
         """`deletion` gives what a deletion at a position stands for."""
-        rows, doubtful = self._plain_rows(values, mappings)
-        cells = np.fromiter(chain.from_iterable(rows), object, len(values) * len(self._order))
-        cells = cells.reshape(len(values), len(self._order))
-        at = len(self.texts)
-        seconds = _seconds(cells[:, at].tolist())
-        doubtful += np.flatnonzero((seconds < _FIRST) | (seconds > time() + _AHEAD)).tolist()
+        mapped = [position for position, mapping in enumerate(mappings or ()) if mapping]
+        if mappings and mapped:
+            texts, numbers, seconds = self._read([None if own else values[at] for at, own in enumerate(mappings)])
+            places, table = self._map({at: values[at] for at in mapped}, mappings[mapped[0]])
+            texts[places], numbers[places], seconds[places] = self._cells_of_table(table)
+        else:
+            texts, numbers, seconds = self._read(values)
+        lacking = ~texts[:, self._required[0]].astype(bool).all(axis=1) | np.isnan(numbers[:, self._required[1]]).any(1)
+        doubtful = np.flatnonzero(lacking | (seconds < _FIRST) | (seconds > time() + _AHEAD)).tolist()
 
         positions, rejected = np.arange(len(values)), {}
         if doubtful:
-            valid = np.ones(len(values), bool)
+            valid, rows = np.ones(len(values), bool), {}
             own = mappings and [mappings[position] for position in doubtful]
             decoded = decode(self._topic, [values[position] for position in doubtful], own)
             for position, message in zip(doubtful, decoded, strict=True):
                 message = deletion(position) if isinstance(message, Deleted) else message
                 if isinstance(message, Message):
-                    cells[position] = [getattr(message, name) for name in self._order]
+                    rows[position] = [getattr(message, name) for name in self._order]
                 else:
                     valid[position] = False
                     if isinstance(message, Rejected):
                         rejected[position] = message.reason
-            seconds[doubtful] = _seconds(cells[doubtful, at].tolist())
-            positions, cells, seconds = positions[valid], cells[valid], seconds[valid]
-        texts = {name: cells[:, index] for index, name in enumerate(self.texts)}
-        return Columns(positions, texts, cells[:, at + 1 :], seconds, rejected)
+            cells, places = np.array(list(rows.values()), object).reshape(-1, len(self._order)), list(rows)
+            texts[places], numbers[places], seconds[places] = self._split(cells)
+            positions, texts, numbers, seconds = positions[valid], texts[valid], numbers[valid], seconds[valid]
+        return Columns(positions, dict(zip(self.texts, texts.T, strict=True)), numbers, seconds, rejected)
 
     def table(self, columns: Columns) -> pl.DataFrame:
-        numbers = columns.numbers.astype(np.float64)
+        numbers = np.ascontiguousarray(columns.numbers.T)
         series = [
             *(pl.Series(name, columns.texts[name].tolist(), pl.String) for name in self.texts),
-            *(pl.Series(name, numbers[:, index], nan_to_null=True) for index, name in enumerate(self.numbers)),
+            *(pl.Series(name, own, nan_to_null=True) for name, own in zip(self.numbers, numbers, strict=True)),
             pl.Series(self._time, np.round(columns.seconds * 1e6), nan_to_null=True).cast(pl.Int64),
         ]
         return pl.DataFrame(series).select(self._schema.names()).cast(self._schema)
 
-    def _plain_rows(self, values: Sequence[Any], mappings: Mappings | None) -> tuple[list[tuple[Any, ...]], list[int]]:
-        """A row for each value, and the positions of those that are left blank for the full decoder."""
-        blank = (None,) * len(self._order)
-        if any(mappings or ()) or max(map(len, filter(None, values)), default=0) > limits.MESSAGE_BYTES:
-            return [blank] * len(values), list(range(len(values)))
-        rows: list[tuple[Any, ...]] = []
-        doubtful = []
-        pending = map(msgspec.structs.astuple, map(self._plain, values))
-        while len(rows) < len(values):
+    def _read(self, values: Sequence[bytes | None]) -> Cells:
+        """What is not plain is left blank."""
+        messages: list[Any] = []
+        blank, plain = self._blank, _screened(values)
+        pending = map(self._plain, plain)
+        while len(messages) < len(plain):
             try:
-                rows.extend(pending)  # keeps what came before an error, and goes on after it
+                messages.extend(pending)  # keeps what came before an error, and goes on after it
             except _NOT_PLAIN:
-                doubtful.append(len(rows))
-                rows.append(blank)
-        return rows, doubtful
+                messages.append(blank)
+        rows = [(one.data if one.specversion else one.after if one.op else one) or blank for one in messages]
+        cells = np.fromiter(chain.from_iterable(map(msgspec.structs.astuple, rows)), object, len(rows) * self._width)
+        return self._split(cells.reshape(len(rows), self._width))
+
+    def _split(self, cells: NDArray[np.object_]) -> Cells:
+        at = len(self.texts)
+        texts, figures = cells[:, :at].copy(), cells[:, at + 1 : len(self._order)]
+        for column in texts.T:
+            if int in set(map(type, own := column.tolist())):
+                column[:] = [str(text) if type(text) is int else text for text in own]
+        try:
+            numbers = figures.astype(np.float64)
+        except ValueError:
+            flat = figures.ravel().tolist()
+            numbers = np.array(list(map(_WORDS.get, flat, flat)), object).astype(np.float64).reshape(figures.shape)
+        return texts, numbers, _seconds(cells[:, at].tolist())
+
+    def _map(self, values: dict[int, bytes | None], mapping: Mapping | None) -> tuple[list[int], pl.DataFrame]:
+        """The messages that the mapping neither drops nor refuses, and their positions."""
+        from purveyor.schemas.files import parts
+        from purveyor.schemas.files.conversion.convert import Conversion
+        from purveyor.schemas.files.conversion.notation import Notation
+        from purveyor.schemas.files.sheets import JsonRecords
+
+        assert mapping is not None
+        by_kind: dict[type, dict[int, Any]] = {dict: {}, envelopes.DatabaseRow: {}}
+        for position, value in values.items():
+            if value and len(value) <= limits.MESSAGE_BYTES and _UNCHANGED not in value:
+                with suppress(ValueError):
+                    content = envelopes.unwrap(value)
+                    by_kind.get(type(content), {})[position] = content
+        conversion, found = Conversion(self._topic, mapping), []
+        for kind, records in by_kind.items():
+            if records:
+                notation = Notation(mapping, learn=False, counts_are_local=kind is envelopes.DatabaseRow)
+                sheet = JsonRecords(rows=list(records), records=list(records.values()))
+                found.append(conversion.convert(sheet, notation).table)
+        table = pl.concat(found) if found else pl.DataFrame(schema={**self._schema, parts.ROW: pl.Int64})
+        return table[parts.ROW].to_list(), table
+
+    def _cells_of_table(self, table: pl.DataFrame) -> Cells:
+        texts = np.array([table[name].to_list() for name in self.texts], object).T
+        numbers = table.select(self.numbers).cast(pl.Float64).to_numpy()
+        return texts, numbers, table[self._time].dt.epoch("us").to_numpy() / 1e6
 
 
-def _seconds(times: list[Any]) -> NDArray[np.float64]:
-    return np.array(
-        [np.nan if time is None else (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp() for time in times]
-    )
+def _screened(values: Sequence[bytes | None]) -> list[bytes]:
+    """Without Schema Registry framing, and empty where a field that the struct skips could make the message invalid."""
+    plain = [value if value and len(value) <= _LONGEST else b"" for value in values]
+    whole = b"\n".join(plain)
+    if b"\0" in whole:
+        plain = [value[5:] if value[:1] == b"\0" else value for value in plain]
+        whole = b"\n".join(plain)
+    # With bit 5 set, "[" is "{".
+    brackets = np.flatnonzero(np.frombuffer(whole, np.uint8) | 0x20 == ord("{"))
+    ends = (np.fromiter(map(len, plain), np.intp, len(plain)) + 1).cumsum()
+    for position in np.flatnonzero(np.bincount(ends.searchsorted(brackets)) > limits.NESTING).tolist():
+        plain[position] = b""
+    if _UNCHANGED in whole or not _is_text(whole):
+        return [value if _UNCHANGED not in value and _is_text(value) else b"" for value in plain]
+    return plain
 
 
-def _strict(name: str, field: FieldInfo) -> tuple[Any, ...]:
-    """A struct field with the bounds of a pydantic one."""
+def _is_text(content: bytes) -> bool:
+    try:
+        return content.isascii() or bool(content.decode())
+    except UnicodeDecodeError:
+        return False
+
+
+def _seconds(written: list[Any]) -> NDArray[np.float64]:
+    """By pydantic's own rules, once for each distinct time. One that it refuses is 0, which is before the limits."""
+    seconds = dict.fromkeys(written, 0.0)
+    distinct = list(seconds)
+    try:
+        times = _TIMES.validate_python(distinct)
+    except ValidationError as error:
+        refused = {problem["loc"][0] for problem in error.errors(include_url=False, include_context=False)}
+        distinct = [text for at, text in enumerate(distinct) if at not in refused]
+        times = _TIMES.validate_python(distinct)
+    counts = [np.nan if own is None else (own if own.tzinfo else own.replace(tzinfo=UTC)).timestamp() for own in times]
+    seconds.update(zip(distinct, counts, strict=True))
+    return np.fromiter(map(seconds.__getitem__, written), np.float64, len(written))
+
+
+def _struct(kinds: dict[str, Any]) -> Any:
+    fields = [(name.lstrip("_"), kind, msgspec.field(default=None, name=name)) for name, kind in kinds.items()]
+    return msgspec.defstruct("Plain", fields, gc=False)
+
+
+def _forms(field: FieldInfo) -> Any:
+    """The JSON that a struct takes for a pydantic field, within its bounds."""
     kind: Any = field.annotation
     rules = list(field.metadata)
     if not field.is_required():
@@ -128,5 +240,13 @@ def _strict(name: str, field: FieldInfo) -> tuple[Any, ...]:
         rules += chain.from_iterable(getattr(extra, "metadata", ()) for extra in extras)
     names = ("ge", "gt", "le", "lt", "min_length", "max_length", "pattern")
     bounds = {bound: getattr(rule, bound) for rule in rules for bound in names if hasattr(rule, bound)}
-    kind = Annotated[kind, msgspec.Meta(**bounds)]
-    return (name, kind) if field.is_required() else (name, kind | None, None)
+    whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+    if kind is datetime:
+        return str | whole | None
+    if kind is bool:
+        return bool | Literal[(0, 1, *_WORDS)] | None
+    if kind is str:
+        return Annotated[str, msgspec.Meta(**bounds)] | whole | None
+    assert bounds in ({"ge": least, "le": limits.MAGNITUDE} for least in (0, -limits.MAGNITUDE))
+    decimal = msgspec.Meta(pattern=rf"\A{'-?' * (bounds['ge'] < 0)}[0-9]{{1,14}}(\.[0-9]+)?\Z")
+    return Annotated[float, msgspec.Meta(**bounds)] | Annotated[str, decimal] | None

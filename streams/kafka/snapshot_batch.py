@@ -44,7 +44,7 @@ class Snapshots:
         self.sent = np.where(sent > now + limits.AHEAD.total_seconds() * 1000, now, sent)
         self.offsets = np.array(offsets, np.int64)[columns.positions]
         self.as_of = np.where(np.isnan(columns.seconds), self.sent / 1000, columns.seconds)  # seconds
-        self.history = ~np.isnan(columns.numbers[:, _OUTCOME].astype(np.float32))
+        self.history = ~np.isnan(columns.numbers[:, _OUTCOME])
         if any(headers):
             self.history |= np.array([HISTORY_HEADER in dict(own or ()) for own in headers])[columns.positions]
 
