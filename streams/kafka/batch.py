@@ -126,7 +126,7 @@ class Batch:
             [record.offset for record in self.records],
             [record.headers for record in self.records],
             self._mappings(),
-            lambda at: decode_key(self.topic, self.records[at].key, self.mapping, self.records[at].value),
+            self.deleted_key,
         )
         self.rejected.update(snapshots.columns.rejected)
         return snapshots

@@ -148,6 +148,13 @@ async def test_debezium_in_avro(registry):
     assert await read(registry, ITEMS, values, keys) == ([{"item_id": "A"}, {"item_id": "A"}, {"item_id": "B"}], {})
 
 
+async def test_a_delete_in_avro_retires_a_snapshots_item(registry):
+    (key,) = avro(registry, record("Key", sku="string", location="string"), {"sku": "a", "location": "Depot"})
+    tombstone = SimpleNamespace(key=key, value=None, offset=0, timestamp=0, headers=())
+    batch = await Batch(SNAPSHOTS, [tombstone], [0]).readable(Settings(schema_registry=registry.options))
+    assert batch.table().select("sku", "location", "discontinued").rows() == [("a", "Depot", True)]
+
+
 TYPES = {
     "a": ("string", st.text(max_size=3)),
     "b": (["double", "null"], st.none() | st.floats()),
