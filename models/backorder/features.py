@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from purveyor.models.backorder.snapshots import (
     AT,
     COLUMNS,
-    DAYS_A_MONTH,
     FORECASTS,
     MEMORY,
     POOLED,
@@ -50,6 +49,7 @@ REMEMBERED_RATIOS = [
     *((STOCK, f"{name}_{span}") for name in ("fall", "level") for span in SPANS),
     *((STOCK, name) for name in ("last_stock", "refilled_at", "refilled_by", "order_demand", "fall_dispersion")),
     (STOCK, "lowest_stock"),
+    (STOCK, "sku_level"),
     ("refilled_at", "fall_long"),
     ("refilled_by", "fall_long"),
     ("level_long", "fall_long"),
@@ -57,13 +57,10 @@ REMEMBERED_RATIOS = [
     (S1, "fall_long"),
 ]
 # The logs are of one more than a value, so they need values that are mostly over one: rates by the month, and so on.
-_SCALES = {"fall": DAYS_A_MONTH, "order": DAYS_A_MONTH, "deliveries": 365, "empty": 50, "share": 20}
+_SCALES = {"dispersion": 1, "since": 1, "share": 20, "empty": 50, "record": 200, "deliveries": 365}
+_SCALES |= dict.fromkeys(("fall", "order"), 30)  # the first word that a name has decides
 _SCALE = np.array(
-    [
-        200 if name in POOLED else 1 if "dispersion" in name else _SCALES.get(name.split("_")[0], 1)
-        for name in REMEMBERED
-    ],
-    np.float32,
+    [next((scale for word, scale in _SCALES.items() if word in name.split("_")), 1) for name in REMEMBERED], np.float32
 )
 
 NAMES = list(COLUMNS)  # model files refer to features by their place here, so new ones go at the end

@@ -41,7 +41,12 @@ MEMORY = (
     "order_dispersion",
     "days_since_order",
 )
-POOLED = ("location_record", "sku_record", "supplier_record")  # the share of stocked snapshots that went short
+POOLED = (
+    *(f"{group}_record" for group in ("location", "sku", "supplier")),  # the share of stocked snapshots that went short
+    *(
+        f"{group}_{what}" for group in ("location", "sku") for what in ("empty", "level")
+    ),  # a share, and the usual stock
+)
 INPUTS = (*STATED, *MEMORY, *POOLED)
 AT = {name: position for position, name in enumerate(INPUTS)}
 

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from purveyor.models.kinds import KINDS, ModelKind
-from purveyor.ops.demo import catering, freight, stock
+from purveyor.ops.demo import catering, counts, freight, stock
 from purveyor.schemas import topics
 from purveyor.schemas.tables import Tables
 
@@ -58,12 +58,19 @@ def _tenders(recent: Tables) -> Iterator[Step]:
         )
 
 
+def _warehouses(size: int, seed: int, end: datetime) -> Tables:
+    """Three that send every column each week, and one that sends its daily counts alone."""
+    tables = stock.generate(size, seed, end), counts.generate(size // 3, seed, end, days=200)
+    rows = pl.concat(table[topics.SNAPSHOTS.name] for table in tables)
+    return {topics.SNAPSHOTS.name: rows.sort("as_of", maintain_order=True)}
+
+
 def _snapshots(recent: Tables) -> Iterator[Step]:
     for rows in recent[topics.SNAPSHOTS.name].iter_slices(_SNAPSHOTS_A_STEP):
         yield Step(
-            f"What will run out: alerts raised or resolved by {len(rows)} stock snapshots",
+            f"What will run out: alerts that change with {len(rows)} stock snapshots",
             asked={topics.SNAPSHOTS.name: _without_outcomes(rows, topics.SNAPSHOTS.outcomes)},
-            told={topics.OUTCOMES.name: rows.select(topics.OUTCOMES.message.model_fields.keys())},
+            told={topics.OUTCOMES.name: rows.select(topics.OUTCOMES.message.model_fields.keys()).drop_nulls()},
         )
 
 
@@ -82,7 +89,7 @@ def _dishes(recent: Tables) -> Iterator[Step]:
 
 # The quickest to train comes first.
 SCENARIOS = (
-    Scenario(KINDS["backorder"], stock.generate, 60_000, timedelta(weeks=8), _snapshots, always_answered=False),
+    Scenario(KINDS["backorder"], _warehouses, 60_000, timedelta(weeks=8), _snapshots, always_answered=False),
     Scenario(KINDS["suppliers"], freight.generate, 2000, timedelta(days=30), _tenders),
     Scenario(KINDS["items"], catering.generate, 1600, timedelta(weeks=4), _dishes, waits_for_model=False),
 )

@@ -18,13 +18,14 @@ FORESIGHT = YEAR // 2  # days; the season further ahead would rest on days that 
 # A day's weight is the sum of two decays: a slow one for a steady rate, and a quick one that notices a change.
 _KEPT, _SHARES = 0.5 ** (1 / np.array([180, 25])), np.array([1, 4])
 _DOUBT = 30  # a week whose volume is usually this much is trusted by half
+_ONE_YEAR = 0.7  # the trust in a season that has been seen once
 _QUIET = 7  # days without any order, after which the log is taken to have stopped
 _LEAD_IN = 28  # days, at most, before an item's first order that count as days without one
 
 
 def volume(quantity: Any) -> Any:
-    """What an order line adds to its day in the Calendar. It is damped, so that a few bulk lines are no season."""
-    return quantity**0.75
+    """What an order line adds to its day in the Calendar. It is damped, so that bulk lines decide less."""
+    return quantity**0.9
 
 
 class Calendar:
@@ -79,7 +80,8 @@ def _season(daily: NDArray[np.float64]) -> NDArray[np.float64]:
     for back, row in enumerate(earlier, 1):
         row[back * YEAR :] = excess[: len(row[back * YEAR :])]
     weights = 0.5 ** np.arange(YEARS)
-    return np.asarray(1 + weights @ np.nan_to_num(earlier) / np.maximum(weights @ np.isfinite(earlier), 1e-9))
+    mean = weights @ np.nan_to_num(earlier) / np.maximum(weights @ np.isfinite(earlier), 1e-9)
+    return np.asarray(1 + mean * np.where(np.isfinite(earlier).sum(axis=0) > 1, 1, _ONE_YEAR))
 
 
 def summary(at: NDArray[Any], stock: Floats, orders: Window, readings: Window, calendar: Calendar) -> dict[str, Floats]:

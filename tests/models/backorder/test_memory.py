@@ -3,6 +3,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from purveyor.models.backorder.evaluation import f1
 from purveyor.models.backorder.labels import labelled
@@ -63,7 +64,7 @@ def test_a_track_record_holds_only_what_was_known_before_the_row():
     one, other = (
         with_track_records(each).select("as_of", pl.selectors.ends_with("_record")) for each in (rows, flipped)
     )
-    assert one.filter(pl.col("as_of") <= cut).equals(other.filter(pl.col("as_of") <= cut))
+    assert_frame_equal(one.filter(pl.col("as_of") <= cut), other.filter(pl.col("as_of") <= cut))
     assert not one.equals(other)
 
 
