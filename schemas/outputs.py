@@ -111,7 +111,7 @@ class BackorderAlert(Answer):
     too_late: bool | None = None
     """`order_by` is before the snapshot."""
     expedite: str | None = None
-    """The `order_id` of a purchase order that comes too late, or is overdue."""
+    """The `order_id` of a purchase order that comes after the item runs out."""
     order_quantity: float | None = None
     """Units to order now, beyond those on order; null if demand or the lead time is unknown."""
     supplier_id: str | None = None

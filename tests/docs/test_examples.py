@@ -8,11 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from purveyor.ops import reference
 from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, SNAPSHOTS
-from tests.running import Subscriber, purveyor, running, send
+from tests.running import Subscriber, purveyor, running, send, wait_for
 
 ROOT = Path(__file__).parents[2]
 
@@ -77,11 +78,20 @@ def test_an_existing_topic_is_read_as_it_is(settings, tmp_path, monkeypatch):
         assert [letter["reason"] for letter in letters.until(1)] == ["national_inv: 'x' is not a number"]
 
 
-def test_the_tutorial(settings, monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_the_tutorial(settings, monkeypatch, tmp_path):
+    shutil.copytree(ROOT / "docs/examples", tmp_path / "docs/examples")
+    monkeypatch.chdir(tmp_path)
+
+    def lines():
+        purveyor(*plan)
+        rows = openpyxl.load_workbook("buy-list.xlsx")["Buy list"].iter_rows(min_row=2, values_only=True)
+        return {row[1]: row[-2] for row in rows if row[1]}
+
+    *commands, plan = (shlex.split(line)[1:] for block in blocks("tutorial.md", "sh") for line in block.splitlines())
     with running(settings):
-        commands = [line for block in blocks("tutorial.md", "sh") for line in block.splitlines()]
-        _, _, tailed, listed = (purveyor(*shlex.split(command)[1:]).stdout.splitlines() for command in commands)
+        _, _, tailed, listed, *_ = (purveyor(*command).stdout.splitlines() for command in commands)
+        wait_for(lambda: "Expedite PO-118; Move 18 from York" in lines().get("FLOUR-25", ""))
+        assert lines().keys() == {"00124", "FLOUR-25", "SUGAR-10", "YEAST-1"}
     for alerts in tailed, listed:
         found = sorted((alert["sku"], alert["location"]) for alert in map(json.loads, alerts))
         assert found == [("00124", "Malmö"), ("00124", "Zürich")]

@@ -158,10 +158,9 @@ def _reasons(scorer: BackorderScorer, scored: Scored, level: NDArray[Any]) -> li
 
 
 def _expedited(supply: Supply, left: NDArray[Any]) -> list[str | None]:
-    """For a row that runs out first, the earliest purchase order that comes after that, or is overdue."""
+    """For a row that runs out first, the earliest purchase order that comes after that."""
     named: list[str | None] = [None] * len(left)
-    gone = left[supply.rows]
-    late = (supply.days > gone) | (supply.overdue & (gone < supply.window[supply.rows]))
+    late = supply.days > left[supply.rows]
     for place in np.flatnonzero(late & supply.orders.astype(bool))[::-1].tolist():
         named[supply.rows[place]] = supply.orders[place].order_id
     return named

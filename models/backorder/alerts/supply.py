@@ -31,8 +31,8 @@ def open_orders(orders: Sequence[PurchaseOrder], location: str | None, sole: boo
 class Supply:
     """Arrays have an entry for each row, or for each delivery in order of row and day. Days count from the snapshot.
 
-    Units in transit, and an order that is overdue, are expected halfway through the lead time. An order with no date is
-    expected at its end.
+    Units in transit are expected halfway through the lead time. An order that is overdue, or has no date, is expected
+    at its end, as a new one would be.
     """
 
     FARTHEST = 3650  # days; what is further ahead is given no date
@@ -53,7 +53,7 @@ class Supply:
         due = np.array([order.due_at.timestamp() if order.due_at else np.nan for _, order in listed], np.float64)
         days = due // DAY - at[rows] // DAY
         overdue = days < 0
-        days = np.where(overdue, self.window[rows] / 2, np.where(np.isnan(days), self.window[rows], days))
+        days = np.where(days >= 0, days, self.window[rows])
         # The snapshot's units in transit are those same orders, as far as they go.
         transit = np.fmax(x[:, AT["in_transit_qty"]], 0) - np.bincount(rows, quantities, len(x))
         others = np.flatnonzero(transit > 0)

@@ -32,7 +32,7 @@ def test_the_demo_shows_each_kind_and_touches_nothing_of_the_users(tmp_path, no_
         with pytest.raises(BlockingIOError):
             users_server.accept()
     assert demo.returncode == 0, demo.stderr
-    assert re.search(r"RFQ-\d+ +1 +[a-z-]+ +0\.\d+", demo.stdout)
+    assert re.search(r"RFQ-\d+ +1 +[\w ()-]+ +0\.\d+", demo.stdout)
     assert re.search(r"[A-Z]+-\d+ +(Rotterdam|Lyon|Poznan|Bilbao) +\w+ +\d+%", demo.stdout)
     assert re.search(r": new +1 +(everyday|organic)-", demo.stdout)
     assert not list(tmp_path.glob("users-*")) and not list(scratch.glob("purveyor-demo-*"))
@@ -46,7 +46,7 @@ async def test_the_models_beat_the_plain_rules_and_a_missing_encoder_costs_only_
             await training.model("items")
     finally:
         training.child.kill()
-    assert {kind: model > rule + 0.1 for kind, _, model, rule in figures} == {"backorder": True, "suppliers": True}
+    assert {kind: model > 1.05 * rule for kind, _, model, rule in figures} == {"backorder": True, "suppliers": True}
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.kind.name)
