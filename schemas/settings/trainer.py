@@ -20,7 +20,7 @@ class TrainerSettings(Group):
     """The least time between two measurements of a model's live quality and drift."""
     niceness: int = Field(19, ge=0, le=19)
     """How far training gives way to other processes. At 19 it uses only idle cores."""
-    most_rows: int = Field(2_000_000, ge=1000)
+    most_rows: int = Field(1_000_000, ge=1000)
     """About how many archived messages of one topic a model learns from. It bounds a run's memory."""
     keep_versions: int = Field(10, ge=2)
     """How many versions of each model are kept for rollbacks."""

@@ -92,7 +92,7 @@ class Retraining:
             if not self.federated:  # the latest outcomes are worth the most
                 model = self._train(tables, "On everything: ", 0.55, 1)
             model = with_profile(model, tables)
-        elif self._blames_data(verdict) and (since := self._since()) and since < until:
+        elif self._blames_data(verdict, ours, rivals) and (since := self._since()) and since < until:
             suspect = [*suspect, (since, until)]
         entry = RegistryEntry(
             card=model.card,
@@ -170,10 +170,15 @@ class Retraining:
         rows = candidate.card.rows + self._rows(trial.recent)
         return not later and rows >= _SAME_DATA * model.card.rows * (0.5 if self.forgetting else 1)
 
-    def _blames_data(self, verdict: gate.Verdict) -> bool:
-        """To be worse than a model from files, it is enough to have less data."""
+    def _blames_data(self, verdict: gate.Verdict, ours: gate.Figures, rivals: list[gate.Rival]) -> bool:
+        """Whether the new data is at fault, and is to be left out of later models.
+
+        Losing only to the plain rule does not show that, since the serving model lost too. Nor does losing to a
+        model from files, which may have had more data.
+        """
         from_archive = self.serving is not None and self.serving[0].received_until is not None
-        return verdict.fault == "senseless" or (verdict.fault == "worse" and from_archive)
+        lost = any(rival.label == "serving" and gate.is_better(rival.figures, ours) for rival in rivals)
+        return verdict.fault == "senseless" or (verdict.fault == "worse" and from_archive and lost)
 
     def _train(self, tables: Tables, label: str, start: float, end: float) -> ModelFile:
         train: Callable[..., ModelFile] = self.kind.training.train
