@@ -28,6 +28,11 @@ _ADVICE: tuple[str, ...] = (
     "value_at_risk",
 )
 _ADVICE += ("expedite", "transfer", "note")
+_ALERT = (
+    *("sku", "name", "location", "severity", "stock", "daily_demand", "runs_out_on", "order_by", "order_quantity"),
+    *("supplier_id", "supplier_name", "value_at_risk", "expedite", "transfer", "shortfall", "probability", "as_of"),
+    *("snoozed_until", "reasons", "note"),
+)
 _SUPPLIER = ("supplier_id", "name", "score")
 _ITEM = ("item_id", "name", "score", "quantity", "available")
 _ORIGIN = ("basis", "model_version")
@@ -60,23 +65,30 @@ def advice_cells(result: SheetResult) -> SheetResult:
     return cells | {"transfer": moved and f"{moved['quantity']:,.0f} from {moved['location']}"}
 
 
-def _risk_rows(results: Iterable[SheetResult]) -> Iterable[SheetRow]:
-    def row(result: SheetResult) -> SheetRow:
-        as_of = result.get("as_of")
-        cells = {
-            "alert": "yes" if result.get("status") == "firing" else "no",
-            "as_of": datetime.fromisoformat(as_of) if isinstance(as_of, str) else as_of,
-            "reasons": "; ".join(result.get("reasons") or ()),
-        }
-        return tuple(map((result | cells | advice_cells(result)).get, _RISK + _ORIGIN + _ADVICE))
+def _risk_cells(result: SheetResult) -> SheetResult:
+    as_of = result.get("as_of")
+    cells = {
+        "alert": "yes" if result.get("status") == "firing" else "no",
+        "as_of": datetime.fromisoformat(as_of) if isinstance(as_of, str) else as_of,
+        "reasons": "; ".join(result.get("reasons") or ()),
+    }
+    return result | cells | advice_cells(result)
 
-    return sorted(map(row, results), key=lambda row: -row[_RISK.index("probability")])
+
+def _risk_rows(results: Iterable[SheetResult]) -> Iterable[SheetRow]:
+    rows = (tuple(map(_risk_cells(result).get, _RISK + _ORIGIN + _ADVICE)) for result in results)
+    return sorted(rows, key=lambda row: -row[_RISK.index("probability")])
+
+
+def _alert_rows(results: Iterable[SheetResult]) -> Iterable[SheetRow]:
+    return (tuple(map(_risk_cells(result).get, _ALERT)) for result in results)
 
 
 _LAYOUTS: dict[str, tuple[tuple[str, ...], Callable[[Iterable[SheetResult]], Iterable[SheetRow]]]] = {
     "suppliers": (("event_id", "lot_id", "rank", *_SUPPLIER, "reasons", "note", *_ORIGIN), _supplier_rows),
     "items": (("buyer_id", "list", "rank", *_ITEM, "reasons", *_ORIGIN), _item_rows),
     "backorder": (_RISK + _ORIGIN + _ADVICE, _risk_rows),
+    "alerts": (_ALERT, _alert_rows),
 }
 
 
@@ -87,7 +99,10 @@ def sheet_of(results: Iterable[SheetResult], kind: str) -> tuple[Sequence[str], 
 
 
 def write(results: Iterable[SheetResult], kind: str, path: Path) -> None:
-    """A row for each ranked supplier or item, best first, or for each snapshot, riskiest first."""
+    """A row for each ranked supplier or item, best first, or for each snapshot, riskiest first.
+
+    Open `alerts` keep their order.
+    """
     header, rows = sheet_of(results, kind)
     if path.suffix.lower() == ".xlsx":
         _write_workbook(header, iter(rows), kind, path)

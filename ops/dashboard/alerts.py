@@ -92,7 +92,7 @@ class AlertsApi:
         chosen = shown.of_severity([asked.severity] if asked.severity else [])
         async with self._exporting:
             rows = await asyncio.to_thread(chosen.page, snoozed, asked.order)
-            return await workbook_reply("alerts.xlsx", lambda path: spreadsheet.write(rows, "backorder", path))
+            return await workbook_reply("alerts.xlsx", lambda path: spreadsheet.write(rows, "alerts", path))
 
     async def _snooze(self, request: web.Request) -> web.Response:
         asked, (alerts, _) = _SnoozeAsked.model_validate_json(await request.read()), await self.current()

@@ -65,3 +65,8 @@ def test_rows_past_excels_limit_go_to_another_sheet(tmp_path, monkeypatch, skus,
 def test_a_path_that_will_not_do(tmp_path, name):
     with pytest.raises(UserError, match="out"):
         spreadsheet.write(risks("a"), "backorder", tmp_path / name)
+
+
+def test_open_alerts_keep_their_order(tmp_path):
+    spreadsheet.write(risks("unlikely", "likely"), "alerts", path := tmp_path / "out.xlsx")
+    assert [cell.value for cell in openpyxl.load_workbook(path).active["A"]] == ["sku", "unlikely", "likely"]

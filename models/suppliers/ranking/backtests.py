@@ -26,7 +26,7 @@ TURNOVERS = ((0, 1000), (0.5, 600))
 A history in which the suppliers never changed would otherwise teach nothing about a market in which they do.
 """
 _SUCCESSOR = "\0successor"
-DELAYS = np.geomspace(0.25, 90, 50)  # days until an outcome is known; each query draws one
+DELAYS = np.append(np.full(25, 0.25), np.geomspace(0.25, 90, 25))  # days until an outcome is known; a query draws one
 BATCH = 32  # queries
 _PERFECT_DCG = (1 / np.log2(np.arange(10) + 2)).cumsum().astype(np.float32)
 

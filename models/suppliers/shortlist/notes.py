@@ -25,7 +25,7 @@ def guess(query: Query) -> str:
     basis = "purchaser, region and category" if query.region or query.category else "purchaser"
     return (
         "This list is a guess, because no past event resembles the description. "
-        f"It rests on the {basis}, and on who bids most often."
+        f"It rests on the {basis}, and on who has been bidding."
     )
 
 
