@@ -52,7 +52,7 @@ def _alert(alert: Result, most: int | None) -> Iterator[TableRow]:
     if moved:
         reasons.append(f"Move {moved['quantity']:,.0f} from {moved['location']}")
     if alert.get("suppliers"):
-        reasons.append("Ask " + ", ".join(supplier["supplier_id"] for supplier in alert["suppliers"]))
+        reasons.append("Ask " + ", ".join(one.get("name") or one["supplier_id"] for one in alert["suppliers"]))
     yield (
         _heading(" ".join(filter(None, (alert["sku"], alert.get("name")))), alert),
         alert["location"],

@@ -113,7 +113,9 @@ export function alertTable(alerts) {
 }
 
 /** What to say where no alert is shown, and no filter is the cause. */
-export function noAlerts(snoozed) {
+export function noAlerts(snoozed, { jobs }) {
+  const { lag } = jobs.find(({ name }) => name === "backorder");
+  if (!snoozed && lag) return empty("No alert yet", `The backorder job has ${counted(lag, "message")} still to read.`);
   if (!snoozed)
     return empty("Nothing is at risk", "Send stock levels with `purveyor publish inventory-snapshots FILE`.");
   const see = h("a", { href: link("alerts", { shown: "snoozed" }) }, "Show snoozed alerts");
@@ -124,12 +126,12 @@ export function noAlerts(snoozed) {
   );
 }
 
-function nothing(snoozed) {
+function nothing(snoozed, summary) {
   const { search, location, supplier, severity, shown } = query;
   if (!(search || location || supplier || severity))
     return shown === "snoozed"
       ? empty("Nothing is snoozed", "A snoozed alert waits here until its time is up.")
-      : noAlerts(snoozed);
+      : noAlerts(snoozed, summary);
   if (snoozed)
     return empty(snoozed === 1 ? "The only match is snoozed" : "All matches are snoozed", "", showSnoozed(snoozed));
   const page = search.trim() && h("a", { href: link("item", { sku: search.trim() }) }, `Look for the SKU ${search}`);
@@ -177,7 +179,7 @@ const notes = (rows) =>
     ([note, own]) => note && h("p.footnote.muted", h("strong", `${counted(own.length, "alert")} here. `), prose(note)),
   );
 
-export function draw(list) {
+export function draw(list, summary) {
   const { rows, total, value_at_risk: value, stale } = list;
   const hidden = query.shown === "active" ? list.snoozed : 0;
   return [
@@ -186,7 +188,7 @@ export function draw(list) {
       "section.card",
       { "data-key": "list" },
       filters(list),
-      alertTable(rows) ?? nothing(hidden),
+      alertTable(rows) ?? nothing(hidden, summary),
       notes(rows),
       controls(query).pages(
         total,

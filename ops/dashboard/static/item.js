@@ -82,6 +82,7 @@ function tiles(advice) {
 }
 
 function stockChart({ advice, readings, projection }) {
+  if (advice.stock == null) return empty("No counts yet", "The figures come with the item's next snapshot.");
   const [known, projected] = [readings, projection].map((own) => own.map(([at, stock]) => [seconds(at), stock]));
   const now = seconds(advice.as_of);
   const limit = Math.max(now + AHEAD, advice.runs_out_on ? seconds(advice.runs_out_on) + DAY : 0);
@@ -178,7 +179,7 @@ export function draw(item) {
       card(
         "Deliveries",
         null,
-        deliveries.length ? table("deliveries", DELIVERY, deliveries) : remark("Nothing is on order."),
+        deliveries.length ? table("deliveries", DELIVERY, deliveries) : remark("None is known to be on its way."),
       ),
       card("Alerts", null, changes(item)),
     ),

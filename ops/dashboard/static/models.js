@@ -4,6 +4,7 @@ import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { ago, capital, counted, duration, figure, figureName, whole } from "./format.js";
 import { card, controls, empty, meter, pill, table, tile } from "./parts.js";
+import { shadowCard } from "./shadow.js";
 
 export const title = "Models";
 export const about = "What is serving, and how its answers compare with what happened afterwards.";
@@ -15,7 +16,6 @@ const TONES = {
   held: "degraded",
   refused: "degraded",
   failed: "down",
-  interrupted: "down",
 };
 const query = inAddress({ kind: ["backorder", "suppliers", "items"], figure: "" });
 const outcome = (name) => pill(TONES[name] ?? "notice", capital(name));
@@ -89,9 +89,9 @@ function figures({ figures, metrics }) {
 }
 
 function standing({ status, rolled_back }) {
-  if (status === "held") return pill("degraded", "Serving after a rollback");
+  if (status === "held") return pill("degraded", "Held by rollback");
   if (status === "released") return rolled_back ? pill("degraded", "Rolled back") : pill("notice", "Replaced");
-  return outcome(status);
+  return status === "shadowed" ? pill("notice", "Was a shadow") : outcome(status);
 }
 
 function noModel({ kind, decided }) {
@@ -130,6 +130,7 @@ export function draw({ models }) {
       models.map((one) => [one.kind, capital(one.kind)]),
     ),
     tiles(model, shown),
+    shadowCard(model),
     h(
       "div.pair",
       card(

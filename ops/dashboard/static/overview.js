@@ -56,13 +56,6 @@ function tiles({ alerts, jobs, processes }) {
   );
 }
 
-/** Without alerts, nothing is known to be safe while snapshots wait to be looked at. */
-function calm({ snoozed }, { jobs }) {
-  const { lag } = jobs.find(({ name }) => name === "backorder");
-  if (snoozed || !lag) return noAlerts(snoozed);
-  return empty("No alert yet", `The backorder job has ${counted(lag, "message")} still to read.`);
-}
-
 function stateOf({ silent, live, problems }) {
   if (silent) return pill("down", "Silent");
   if (!live) return pill("down", "Stalled");
@@ -92,7 +85,7 @@ export function draw({ urgent }, summary) {
       "Most urgent",
       h("a", { href: "#alerts" }, "All alerts"),
       urgent
-        ? (alertTable(urgent.rows) ?? calm(urgent, summary))
+        ? (alertTable(urgent.rows) ?? noAlerts(urgent.snoozed, summary))
         : empty("Not available", "Open alerts are kept in Redis."),
     ),
     h(

@@ -105,7 +105,8 @@ def test_an_operator_signs_in_behind_tls_and_works_through_every_view(settings, 
         browser.refresh()
         page.shows("v7")
         plant_troubles(settings)
-        page.shows("Interrupted", "Rolled back", "Serving after a rollback")
+        page.shows("Interrupted", "Rolled back", "Held by rollback")
+        page.shows("The shadow is better", "10 of 40 answers would change", "0.750, against 0.500")
         page.press("Suppliers")
         page.shows("No model yet", "Only 12 events have winners")
 

@@ -6,7 +6,9 @@ from purveyor.models.model_file import Card
 from purveyor.schemas.outputs import ModelRelease
 from purveyor.streams.registry.files import ROLLED_BACK, ModelFiles, RegistryEntry, Releases
 from purveyor.streams.trainer.run_log import (
+    ChangedAnswer,
     Claim,
+    Comparison,
     Quality,
     QualityCheck,
     QualityChecks,
@@ -39,7 +41,7 @@ def plant_model(settings, outcome="released"):
 
 
 def plant_troubles(settings):
-    """After `plant_model`: a rollback from v8, a run whose trainer has died, and a kind with too little data."""
+    """After `plant_model`: a rollback from v8, a shadow, a run whose trainer has died, and too little data."""
     now, files, log = datetime.now(UTC), ModelFiles(settings), RunLog(settings)
     files.put(RegistryEntry(card=Card(kind="items", version="v8", rows=950), decision="released", reason="better"), b"")
     steps = enumerate([("v7", "better"), ("v8", "better"), ("v7", ROLLED_BACK + "v8")])
@@ -48,6 +50,12 @@ def plant_troubles(settings):
         for n, (version, reason) in steps
     ]
     files.write_releases("items", Releases(held=True, history=history))
+    files.put(RegistryEntry(card=Card(kind="items", version="v9", rows=990), decision="shadowed", reason="a try"), b"")
+    files.set_shadow("items", "v9")
+    changed = [ChangedAnswer(key="b1", serving=["bolt"], shadow=["nut"])]
+    figures = {"figure": "ndcg10", "cases": 90, "figures": {"serving": 0.5, "shadow": 0.75}, "better": "shadow"}
+    compared = Comparison(serving="v7", shadow="v9", since=now, answers=40, changed=10, examples=changed, **figures)
+    log.write_checks("items", log.checks("items").model_copy(update={"comparison": compared}))
     claim = Claim(token="gone", started_at=now, trigger="a day has passed")
     log.write_runs("items", log.runs("items").model_copy(update={"running": claim}))
     runs = [
