@@ -91,7 +91,7 @@ class AlertsApi:
         shown = self._matching(alerts, asked).showing(asked.shown, snoozed)
         chosen = shown.of_severity([asked.severity] if asked.severity else [])
         async with self._exporting:
-            rows = await asyncio.to_thread(chosen.page, snoozed, asked.order)
+            rows = map(self.named, await asyncio.to_thread(chosen.page, snoozed, asked.order))
             return await workbook_reply("alerts.xlsx", lambda path: spreadsheet.write(rows, "alerts", path))
 
     async def _snooze(self, request: web.Request) -> web.Response:

@@ -98,7 +98,8 @@ def finds_and_exports(page, downloads):
 def reads_an_item(page):
     page.all(ROWS)[0].click()
     page.shows("Projected", "Expedite PO-7", "from Müller", shown(TODAY + timedelta(9)), "Opened")
-    assert page.texts(".tile strong")[:2] == ["45", shown(TODAY + timedelta(4))]
+    stock, runs_out, *_ = page.texts(".tile strong")
+    assert (stock, runs_out.partition(",")[0]) == ("45", shown(TODAY + timedelta(4)))  # the year may follow
     counted, projected = (path.get_attribute("d") for path in page.all("svg.plot path"))
     assert counted.count("L") == 6 and projected.count("L") >= 3
 
