@@ -14,7 +14,7 @@ class Output(BaseModel):
 
 class Answer(Output):
     id: str
-    """Derived from the input, so a repeated delivery has the same id."""
+    """The same if Kafka delivers the input again. An event or order that is published again gets a new one."""
     model_version: str | None
     """Null when no model was used."""
     basis: str
