@@ -102,5 +102,8 @@ def _of_learning(summary: Json) -> Iterator[Finding]:
             yield Finding("notice", f"Not every worker has loaded the released {kind} model, {released}.")
         if drifted := model["drifted"]:
             yield Finding("notice", f"Inputs of the {kind} model have drifted: {', '.join(drifted[:3])}.")
-    if (rounds := summary["federation"]) and rounds[0]["failure"]:
-        yield Finding("notice", f"The last federated run failed: {rounds[0]['failure']}.")
+    for call in (summary["federation"] or [])[:1]:
+        if call["trouble"]:
+            yield Finding("degraded", call["trouble"])
+        if call["outcome"] and call["outcome"]["failure"]:
+            yield Finding("notice", f"The last federated run failed: {call['outcome']['failure']}.")

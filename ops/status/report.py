@@ -58,7 +58,7 @@ def sections(summary: Json) -> Iterator[RenderableType]:
         columns = "Model", "Serving", "Trained", "Live quality", "Drift", "Last run"
         yield table(columns, map(_model, summary["models"]), "Models")
     if summary["federation"]:
-        yield table(("Run", "Round", "Stage", "Heard from"), map(_round, summary["federation"][:3]), "Federation")
+        yield table(("Run", "Round", "Stage", "Present"), map(_round, summary["federation"][:3]), "Federation")
     if (letters := summary["dead_letters"]) and letters["waiting"]:
         yield table(("Topic", "Waiting"), letters["topics"].items(), "Dead letters")
 
@@ -89,4 +89,4 @@ def _model(model: Json) -> tuple[object, ...]:
 
 
 def _round(call: Json) -> tuple[object, ...]:
-    return call["run"], call["round"], call["stage"], f"{len(call['heard'])} of {len(call['roster'])}"
+    return call["run"], call["round"], call["stage"], f"{len(call['present'])} of {len(call['roster'])}"

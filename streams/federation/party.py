@@ -72,8 +72,9 @@ async def _arrivals(reader: TopicReader, roster: Roster) -> AsyncIterator[list[t
 
 def train_together(
     tables: Tables, settings: Settings, *, progress: Progress = silent, patience: float | None = 3600
-) -> ModelFile:
-    """`join` for callers without an event loop. The model is not yet checked or published."""
+) -> tuple[ModelFile, pl.DataFrame]:
+    """`join` for callers without an event loop: the model, and the labelled rows that it is still to be checked on."""
     rows = training_rows(tables, settings)
     progress("Waiting for the coordinator", 0)
-    return asyncio.run(join(rows, settings, patience=patience, watch=lambda call: progress(*share_done(call))))
+    work = join(rows, settings, patience=patience, watch=lambda call: progress(*share_done(call)))
+    return asyncio.run(work), rows

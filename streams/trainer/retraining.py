@@ -1,6 +1,6 @@
 """One run's work: read the archive, train a candidate, put it to the gate, and train the model to release."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -47,22 +47,23 @@ class Retraining:
 
     def __post_init__(self) -> None:
         self.kind, self.model_files = KINDS[self.task.kind], ModelFiles(self.settings)
-        self.federated = is_federated(self.settings, self.kind.name)
         self.serving = self._serving()
         self.forgetting = self.serving is not None and self._predates_a_forget(self.serving[0])
 
     def run(self) -> tuple[TaskResult, ModelFile | None]:
         self.progress("Reading the archive", 0)
         self.tables = read_archive(self.settings, self.kind.learns_from, most_rows=self.settings.trainer.most_rows)
-        digest = self._digest()
+        digest, federated = self._digest(), is_federated(self.settings, self.kind.name)
         try:
+            if self.forgetting and federated:
+                self.serving = None  # only the federation can remake it, and what comes from there is always checked
             if self.forgetting and self.serving and self.serving[0].received_until and not self.task.by_hand:
                 with suppress(NotEnoughData):
                     return self._unlearn(self.serving[0], self.serving[0].received_until)
                 self.serving = None  # too little of its data is left for it to be remade, or to be a rival
-            if digest == self.task.digest and not (self.task.by_hand or self.forgetting):
+            if digest == self.task.digest and not (self.task.by_hand or self.task.summoned or self.forgetting):
                 return TaskResult(outcome="unchanged", reason="there is nothing new to learn from", digest=digest), None
-            result, model = self._compete()
+            result, model = self._federate() if federated else self._compete()
         except NotEnoughData as error:
             return TaskResult(outcome="waiting", reason=str(error), digest=digest), None
         return result.model_copy(update={"digest": digest}), model
@@ -74,6 +75,19 @@ class Retraining:
         reason = f"{entry.card.version} trained again, without what was forgotten"
         update = {"card": model.card, "decision": "released", "reason": reason, "forgotten": self.task.forgotten}
         return TaskResult(outcome="released", reason=reason, entry=entry.model_copy(update=update)), model
+
+    def _federate(self) -> tuple[TaskResult, ModelFile | None]:
+        """A federation's run is not repeated for a trial, so its model is judged on the rows that it held out."""
+        from purveyor.streams.federation.acceptance import check
+        from purveyor.streams.federation.party import train_together
+
+        tables = without(self.tables, self.task.suspect)
+        model, rows = train_together(tables, self.settings, progress=self.progress)
+        verdict = check(model, self.serving and self.serving[1], rows, self.settings)
+        update = {"received_until": self._received_until(), "forgotten": self.task.forgotten}
+        entry = verdict.entry(model).model_copy(update=update)
+        result = TaskResult(outcome=entry.decision, reason=entry.reason, entry=entry)
+        return result, with_profile(model, tables) if verdict.passed else None
 
     def _compete(self) -> tuple[TaskResult, ModelFile | None]:
         trial, suspect = self._trial(), self.task.suspect
@@ -89,8 +103,7 @@ class Retraining:
         until, tables = self._received_until(), without(self.tables, left_out)
         if verdict.fault is None:
             suspect = left_out
-            if not self.federated:  # the latest outcomes are worth the most
-                model = self._train(tables, "On everything: ", 0.55, 1)
+            model = self._train(tables, "On everything: ", 0.55, 1)  # the latest outcomes are worth the most
             model = with_profile(model, tables)
         elif self._blames_data(verdict, ours, rivals) and (since := self._since()) and since < until:
             suspect = [*suspect, (since, until)]
@@ -126,7 +139,7 @@ class Retraining:
     def _candidate(self, trial: Trial) -> tuple[ModelFile, gate.Figures, list[Window]]:
         """Data that was once turned away is learned from only if the candidate does better with it than without."""
         choices = [self.task.suspect]
-        if self.task.suspect and not self.federated:
+        if self.task.suspect:
             choices.append([])
         tried = []
         for number, left_out in enumerate(choices):
@@ -152,7 +165,7 @@ class Retraining:
                 return []
         elif not trial.fresh:
             its_past = without(trial.past, [*self.task.suspect, (entry.received_until, _FOR_EVER)])
-            if self.federated or sum(map(len, its_past.values())) == sum(map(len, trial.past.values())):
+            if sum(map(len, its_past.values())) == sum(map(len, trial.past.values())):
                 return []
             try:
                 stand_in = self._train(its_past, "Stand-in for the serving model: ", 0.5, 0.55)
@@ -181,17 +194,10 @@ class Retraining:
         return verdict.fault == "senseless" or (verdict.fault == "worse" and from_archive and lost)
 
     def _train(self, tables: Tables, label: str, start: float, end: float) -> ModelFile:
-        train: Callable[..., ModelFile] = self.kind.training.train
-        options = {"recipe": self.task.recipe}
-        if self.federated:
-            from purveyor.streams.federation.party import train_together
-
-            train, options = train_together, {}
-
         def progress(step: str, done: float) -> None:
             self.progress(label + step, start + (end - start) * done)
 
-        return train(tables, self.settings, progress=progress, **options)
+        return self.kind.training.train(tables, self.settings, recipe=self.task.recipe, progress=progress)
 
     def _judge(self, model: ModelFile | None, trial: Trial, *, shuffled: bool = False) -> gate.Figures:
         return self.kind.evaluation.judge(model, trial.past, trial.recent, self.settings, shuffled=shuffled)

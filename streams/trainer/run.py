@@ -16,6 +16,7 @@ from purveyor.schemas.errors import UserError
 from purveyor.schemas.settings import Settings
 from purveyor.streams import metrics
 from purveyor.streams.archive.files import Archive
+from purveyor.streams.federation import summons
 from purveyor.streams.registry.releases import Registry
 from purveyor.streams.retry import retry_forever
 from purveyor.streams.runtime.continuity import archive_now
@@ -109,6 +110,7 @@ class TrainingRunner:
             suspect=runs.suspect,
             recipe=recipe,
             by_hand=by_hand,
+            summoned=why == summons.REASON,
         )
         try:
             async with asyncio.timeout(_LONGEST_RUN):

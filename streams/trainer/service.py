@@ -18,6 +18,7 @@ from purveyor.schemas.topics import Topic
 from purveyor.streams.archive.archiver import ARCHIVED, FLUSH_EVERY, Archiver
 from purveyor.streams.archive.compaction import tidy
 from purveyor.streams.archive.files import Archive, Damaged
+from purveyor.streams.federation.summons import Summons
 from purveyor.streams.kafka.cluster import ensure_topics
 from purveyor.streams.kafka.transport import Feed
 from purveyor.streams.monitoring.reporter import Reporter
@@ -97,6 +98,7 @@ class Trainer(App):
 
     def _retrainer(self, kind: ModelKind) -> Callable[[], Awaitable[None]]:
         runner, settings = TrainingRunner(self.settings, self._redis, kind), self.settings.trainer
+        summons = Summons(self.settings) if is_federated(self.settings, kind.name) else None
         quiet_at = self._training_from
         listed: tuple[object, ScheduleState] | None = None
 
@@ -106,21 +108,24 @@ class Trainer(App):
             settled = newest is None or now - newest >= timedelta(seconds=settings.settle_seconds)
             if quiet := settled and self._archiver.has_caught_up(kind.learns_from):
                 quiet_at = monotonic()
-            return due(state, settings, now, quiet, monotonic() - quiet_at)
+            return (summons and summons.reason) or due(state, settings, now, quiet, monotonic() - quiet_at)
 
         async def look() -> None:
             nonlocal quiet_at, listed
             if monotonic() < self._training_from:
                 return
+            if summons:
+                await summons.look()
             changes = await self._changes(kind.learns_from)
             listed = changes, await runner.state(listed[1] if listed and listed[0] == changes else None)
             if trigger(listed[1]):
                 # A federation's run is mostly spent waiting for the others.
-                federated = is_federated(self.settings, kind.name)
-                turn: AbstractAsyncContextManager[None] = nullcontext() if federated else self._turn()
+                turn: AbstractAsyncContextManager[None] = nullcontext() if summons else self._turn()
                 async with turn:
                     if await runner.run(trigger):
                         quiet_at = monotonic()
+                        if summons:
+                            summons.answered()
                 listed = None
 
         return look

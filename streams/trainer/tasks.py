@@ -25,6 +25,7 @@ class Retrain(BaseModel):
     suspect: list[Window] = []
     recipe: Recipe = "default"
     by_hand: bool = False
+    summoned: bool = False  # by the federation, which wants this party's rows whether or not they are new
 
 
 class Measure(BaseModel):
@@ -90,4 +91,4 @@ def _carry_out(
 
 
 def is_federated(settings: Settings, kind: str) -> bool:
-    return kind == "backorder" and settings.federation.roster is not None
+    return kind == "backorder" and None not in (settings.federation.roster, settings.federation.key)

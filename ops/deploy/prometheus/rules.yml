@@ -94,6 +94,6 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The {{ $labels.kind }} model's inputs are unlike its training data."}
       - alert: PurveyorFederationStuck
-        expr: max(purveyor_federation_round_age_seconds{stage=~"train|validate"}) > 3600
+        expr: max(purveyor_federation_round_age_seconds{stage=~"survey|train|validate"}) > 3600
         labels: {severity: warning}
         annotations: {summary: "A federated run has been in one round for an hour."}

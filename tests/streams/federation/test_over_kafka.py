@@ -136,7 +136,7 @@ async def test_the_trainer_meets_on_the_federations_cluster_and_its_epsilon_adds
     )
     for _ in range(2):
         party = asyncio.to_thread(train_together, tables(ROWS), members.settings("only", epsilon=20))
-        _, model = await asyncio.gather(coordinate(members.settings("coordinator")), party)
+        _, (model, _) = await asyncio.gather(coordinate(members.settings("coordinator")), party)
     assert 19.9 < model.card.metrics["epsilon"] <= 20 < 28 < model.card.metrics["epsilon_all_runs"] < 40
     with pytest.raises(UserError, match="past its cap of 35"):
         await asyncio.gather(
