@@ -126,7 +126,7 @@ class Worker:
         await retry_forever("opening the store", partial(asyncio.to_thread, Store(self.settings).check))
         if generation := await self._check_servers():
             for job in self.context.jobs.values():
-                job.ledger.key += f":{generation}"
+                job.offsets.key += f":{generation}"
         self._waiting = None
         await self.app.run()
 

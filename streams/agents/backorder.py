@@ -53,11 +53,11 @@ class Backorder(Job[Arrivals | list[demand.Line]]):
     def __init__(self, context: WorkerContext) -> None:
         super().__init__(context)
         settings, remembered = context.settings, {topic.name for topic in self.remembers}
-        self.ledger = StateOffsets(context.redis, redis_key(settings, "ledger", "stock"), remembered)
+        self.offsets = StateOffsets(context.redis, redis_key(settings, "ledger", "stock"), remembered)
         self._model = context.serving.serve(self.name, lambda model: BackorderScorer(model, settings.backorder))
         self._stock = Stock(settings, context.redis)
         self._writer, self._sweep = (
-            StockWriter(settings, self._stock, self.ledger),
+            StockWriter(settings, self._stock, self.offsets),
             Sweep(self._stock, self._is_caught_up),
         )
         self._assessment = Assessment(self._stock, context.items.entries)
@@ -78,7 +78,7 @@ class Backorder(Job[Arrivals | list[demand.Line]]):
 
     async def answer(self, batch: Batch, work: Arrivals | list[demand.Line]) -> JobResult:
         if isinstance(work, list):
-            await self._stock.demand.add(self.ledger, batch, work)
+            await self._stock.demand.add(self.offsets, batch, work)
             return JobResult(remembered=True)
         self._sweep.busy_at = monotonic()
         self._follow_tables()
@@ -122,7 +122,7 @@ class Backorder(Job[Arrivals | list[demand.Line]]):
                 await self._restore_snapshots(await self.compute(Arrivals.of_table, part))
         async for table in recall(ORDERS):
             timely = table.filter(is_timely("ordered_at"))
-            await self._stock.demand.add(self.ledger, None, await self.compute(demand.lines_of, timely))
+            await self._stock.demand.add(self.offsets, None, await self.compute(demand.lines_of, timely))
         await self._writer.drop_format_1()
 
     async def _is_caught_up(self) -> bool:
@@ -131,7 +131,7 @@ class Backorder(Job[Arrivals | list[demand.Line]]):
         async with reading(Cluster.of(settings), settings.topic(SNAPSHOTS.name), from_start=False) as reader:
             ends = {(SNAPSHOTS.name, number): end - _MARKERS for number, end in reader.end.items() if end > _MARKERS}
         try:
-            await self.ledger.check(ends)
+            await self.offsets.check(ends)
         except StateLost:
             return False
         return True

@@ -74,7 +74,7 @@ class Items(Job[list[BuyerUpdate]]):
     def __init__(self, context: WorkerContext) -> None:
         super().__init__(context)
         self._model = context.serving.serve(self.name, self._load)
-        self._state = BuyerState(context.settings, self.ledger)
+        self._state = BuyerState(context.settings, self.offsets)
         self._encoder: EncoderProcess | None = None
         self._catalogue_changes = context.items.changes()
         self._assortment, self._decoded = Assortment(), Decoded()  # touched only in `answer`, one step at a time

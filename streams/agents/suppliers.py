@@ -53,8 +53,8 @@ class Suppliers(Job[Work]):
         super().__init__(context)
         self._directory = SupplierDirectory(context.suppliers, context.table(DECISIONS))
         self._model = context.serving.serve(self.name, self._load)
-        self._activity = ActivityState(context.settings, self.ledger)
-        self._recent = RecentOutcomes(context.settings, self.ledger)
+        self._activity = ActivityState(context.settings, self.offsets)
+        self._recent = RecentOutcomes(context.settings, self.offsets)
         self._plain_rule: tuple[dict[str, int], Shortlister] | None = None
         self._following = asyncio.Lock()
 

@@ -69,7 +69,7 @@ class WorkerContext:
 class JobResult:
     outputs: Sequence[Outgoing] = ()
     remember: Callable[[], Awaitable[object]] | None = None
-    """Writes the state, once the outputs are acknowledged, through a ledger script that calls `advance()`.
+    """Writes the state, once the outputs are acknowledged, through a script of `offsets` that calls `advance()`.
 
     It may return a further JobResult, which is carried out in the same way.
     """
@@ -98,7 +98,7 @@ class Job(Generic[W]):
     def __init__(self, context: WorkerContext) -> None:
         self.context = context
         key = redis_key(context.settings, "ledger", self.name)
-        self.ledger = StateOffsets(context.redis, key, {topic.name for topic in self.remembers})
+        self.offsets = StateOffsets(context.redis, key, {topic.name for topic in self.remembers})
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=self.name)
 
     def compute(self, function: Callable[[*A], T], *arguments: *A) -> asyncio.Future[T]:

@@ -72,7 +72,7 @@ class Runner:
             if self.feed.joined:
                 async with self._turn:
                     done = self.feed.done
-                    await self._on_whole_state(done, partial(self.job.ledger.check, done))
+                    await self._on_whole_state(done, partial(self.job.offsets.check, done))
             await asyncio.sleep(1 if self.feed.joined else 0.01)
 
     async def sweep_regularly(self) -> None:
@@ -165,7 +165,7 @@ class Runner:
         if reply.remember is not None:
             return await reply.remember()
         if not reply.remembered and batch.topic in self.job.remembers:
-            await self.job.ledger.advance(batch)
+            await self.job.offsets.advance(batch)
         return None
 
     async def _on_whole_state(self, done: Positions, step: Callable[[], Awaitable[object]]) -> None:
@@ -181,11 +181,11 @@ class Runner:
 
     async def _restore(self, done: Positions) -> None:
         """Bring the state up to what has been answered, by this worker and by the others."""
-        began, ledger = monotonic(), self.job.ledger
+        began, offsets = monotonic(), self.job.offsets
         committed = await self.feed.group_offsets()
-        target = ledger.kept({place: max(committed.get(place, 0), done.get(place, 0)) for place in committed | done})
+        target = offsets.kept({place: max(committed.get(place, 0), done.get(place, 0)) for place in committed | done})
         try:
-            async with ledger.restoring(target) as start:
+            async with offsets.restoring(target) as start:
                 await self.job.restore(partial(read_lost, self._settings, start, target))
         except StateLost:
             return  # lost again meanwhile, as the caller's next step will find

@@ -35,11 +35,11 @@ class Change(NamedTuple):
 class BuyerState:
     """Each call raises StateLost if Redis is behind the batch."""
 
-    def __init__(self, settings: Settings, ledger: StateOffsets) -> None:
+    def __init__(self, settings: Settings, offsets: StateOffsets) -> None:
         self._keys = _keys(settings)
-        self._read = ledger.script("return #ARGV > 0 and redis.call('HMGET', KEYS[1], unpack(ARGV)) or {}")
-        self._write = ledger.script(lua("buyer_write"))
-        self._popular = ledger.script(f"return redis.call('ZREVRANGE', KEYS[2], 0, {MOST_POPULAR - 1}, 'WITHSCORES')")
+        self._read = offsets.script("return #ARGV > 0 and redis.call('HMGET', KEYS[1], unpack(ARGV)) or {}")
+        self._write = offsets.script(lua("buyer_write"))
+        self._popular = offsets.script(f"return redis.call('ZREVRANGE', KEYS[2], 0, {MOST_POPULAR - 1}, 'WITHSCORES')")
 
     async def read(self, batch: Batch | None, buyers: Collection[str]) -> dict[str, bytes]:
         """For `BuyerHistory.from_bytes`."""

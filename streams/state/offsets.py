@@ -1,7 +1,7 @@
 """How far a job's state in Redis has come, kept beside that state so that the two are lost together.
 
-A worker compares the ledger with its own offsets in every call. A flush, a restart that lost the last writes, and a
-failover to a replica that was behind all look the same: the ledger is behind, and the gap is read again from Kafka.
+A worker compares these offsets with its own in every call. A flush, a restart that lost the last writes, and a
+failover to a replica that was behind all look the same: they are behind, and the gap is read again.
 """
 
 from collections.abc import AsyncIterator, Collection, Sequence
@@ -50,21 +50,21 @@ class Script:
     and arguments at most, and pack longer lists with msgpack.
     """
 
-    def __init__(self, ledger: "StateOffsets", source: str) -> None:
-        self._ledger = ledger
-        self._run = ledger.redis.register_script(lua("offsets") + source)
+    def __init__(self, offsets: "StateOffsets", source: str) -> None:
+        self._offsets = offsets
+        self._run = offsets.redis.register_script(lua("offsets") + source)
 
     async def __call__(self, batch: Batch | None, keys: Sequence[str] = (), args: Sequence[Any] = ()) -> Any:
         return await self.at(batch.done if batch else {}, batch.ends if batch else {}, keys, args)
 
     async def at(self, reached: Positions, ends: Positions, keys: Sequence[str] = (), args: Sequence[Any] = ()) -> Any:
-        needed, restore = _fields(self._ledger.kept(reached)), _restore.get()
-        guard: list[object] = [needed, _fields(self._ledger.kept(ends))]
-        if counted := restore if restore and restore.key == self._ledger.key else None:
+        needed, restore = _fields(self._offsets.kept(reached)), _restore.get()
+        guard: list[object] = [needed, _fields(self._offsets.kept(ends))]
+        if counted := restore if restore and restore.key == self._offsets.key else None:
             needed[counted.counter] = counted.scripts
             guard.append(counted.counter)
         try:
-            reply = await self._run([self._ledger.key, *keys], [msgspec.msgpack.encode(guard), *args])
+            reply = await self._run([self._offsets.key, *keys], [msgspec.msgpack.encode(guard), *args])
         except ResponseError as error:
             if "STATELOST" in str(error):
                 raise StateLost from None
@@ -96,7 +96,7 @@ class StateOffsets:
 
     @asynccontextmanager
     async def restoring(self, target: Positions) -> AsyncIterator[Positions]:
-        """Gives the offsets to restore from. The ledger moves to `target` only if Redis lost nothing meanwhile."""
+        """Gives the offsets to restore from. They move to `target` only if Redis lost nothing meanwhile."""
         restore = _Restore(self.key, f"restore-{token_hex(8)}")
         await self.redis.hset(self.key, restore.counter, "0")
         stored, token = await self.redis.hgetall(self.key), _restore.set(restore)

@@ -27,10 +27,10 @@ def _log_key(settings: Settings, supplier_id: str) -> str:
 class ActivityState:
     """Counts are estimates, to about 1%. Each call raises StateLost if Redis is behind the batch."""
 
-    def __init__(self, settings: Settings, ledger: StateOffsets) -> None:
+    def __init__(self, settings: Settings, offsets: StateOffsets) -> None:
         self._settings = settings
-        self._add = ledger.script(lua("activity_add"))
-        self._read = ledger.script(f"return redis.call('ZREVRANGE', KEYS[1], 0, {MOST_ACTIVE - 1}, 'WITHSCORES')")
+        self._add = offsets.script(lua("activity_add"))
+        self._read = offsets.script(f"return redis.call('ZREVRANGE', KEYS[1], 0, {MOST_ACTIVE - 1}, 'WITHSCORES')")
 
     async def add(self, batch: Batch | None, parts: Iterable[tuple[str, str]]) -> None:
         """Count pairs of event and supplier."""

@@ -1,4 +1,4 @@
--- Put before every script that touches a job's state. KEYS[1] is the ledger: for each partition, the offset up to
+-- Put before every script that touches a job's state. KEYS[1] holds, for each partition, the offset up to
 -- which the state holds its messages. ARGV[1] packs the offsets that the caller has reached, and those of its batch.
 -- During a restore it also names a field that counts the scripts.
 local reached, ends, counter = unpack(cmsgpack.unpack(ARGV[1]))

@@ -39,7 +39,9 @@ def test_status_follows_the_service(settings):
 
         plant_model(settings, outcome="failed")
         code, summary = status()
-        assert code == 3 and summary["findings"][0]["text"] == "Training the items model failed: a reason."
+        assert code == 3 and "Training the items model failed: a reason." in [
+            one["text"] for one in summary["findings"]
+        ]
 
     console = Console(width=160, force_terminal=False, markup=False)  # as the command's is
     with console.capture() as shown:

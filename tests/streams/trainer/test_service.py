@@ -3,17 +3,22 @@
 import json
 import os
 import signal
+from functools import partial
 from pathlib import Path
 
 import psutil
 import redis
 
+from purveyor.models.kinds import KINDS
 from purveyor.ops.demo import freight
 from purveyor.schemas import topics
 from purveyor.streams.archive import read_archive
+from purveyor.streams.archive.archiver import Archiver
 from purveyor.streams.archive.files import Archive
 from purveyor.streams.registry.files import ModelFiles
-from purveyor.streams.state.redis import redis_key
+from purveyor.streams.state.redis import connect_redis, redis_key
+from purveyor.streams.store import Store
+from purveyor.streams.trainer import service
 from purveyor.streams.trainer.run_log import RunLog
 from tests.running import purveyor, running, send, wait_for
 
@@ -104,3 +109,23 @@ def test_a_run_ends_with_its_trainer_and_gives_way(settings, monkeypatch):
         wait_for(lambda: child.nice() > os.nice(0))
     wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, 20)
     assert RunLog(settings).runs("suppliers").running
+
+
+async def test_an_idle_trainer_lists_nothing(settings, monkeypatch):
+    """An object store charges for each listing."""
+    listed, names = [], Store.names
+    monkeypatch.setattr(Store, "names", lambda store, folder: listed.append(folder) or names(store, folder))
+    monkeypatch.setattr(service, "_LIST_EVERY", 10**9)
+    async with connect_redis(settings) as client:
+        trainer = service.Trainer(settings, client, Archiver(settings, "archive", "test", []), {})
+        steps = trainer._tidy, trainer._retrainer(KINDS["items"]), partial(trainer._measure, KINDS["items"])
+
+        async def listings():
+            listed.clear()
+            for step in steps:
+                await step()
+            return set(listed)
+
+        assert await listings() and not await listings()
+        trainer._archiver.written["orders"] += 1
+        assert "archive/orders" in await listings()
