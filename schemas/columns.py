@@ -5,8 +5,8 @@ numeric ids, numbers as text, flags as digits or words, and the plain cases of D
 A topic's mapping is applied to whole columns. All else goes to `decoding.decode`, which has the last word.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
@@ -23,13 +23,13 @@ from pydantic.fields import FieldInfo
 from purveyor.schemas import envelopes, limits, tables
 from purveyor.schemas.decoding import Deleted, Mappings, Rejected, decode
 from purveyor.schemas.inputs import Message
-from purveyor.schemas.mapping import Mapping
 from purveyor.schemas.topics import Topic
 
 # A time within a day of the limits is left to the full decoder, whose rule looks at the local year.
 _FIRST = datetime(limits.YEARS[0], 1, 2, tzinfo=UTC).timestamp()
 _AHEAD = limits.AHEAD.total_seconds() - 86_400
 _LONGEST = 4000  # bytes; a longer message could hide a number with more digits than the full decoder takes
+_CHUNK = 250  # messages at a time, so that their objects stay in the processor's cache
 _NOT_PLAIN = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
 _UNCHANGED = envelopes.UNCHANGED.encode()
 
@@ -50,6 +50,7 @@ _OF_ENVELOPES = {
     "iodebeziumop": _NEVER,
     "__deleted": Literal["false"],
 }
+_WRAPPED = ("op", "specversion", "payload", "__deleted", "__op")  # a message that has none of these is in no envelope
 
 
 @dataclass(frozen=True)
@@ -91,19 +92,20 @@ class ColumnDecoder:
         deletion: Callable[[int], Message | Rejected | Deleted] = lambda position: Deleted(),
     ) -> Columns:
         """`deletion` gives what a deletion at a position stands for."""
-        mapped = [position for position, mapping in enumerate(mappings or ()) if mapping]
-        if mappings and mapped:
-            texts, numbers, seconds = self._read([None if own else values[at] for at, own in enumerate(mappings)])
-            places, table = self._map({at: values[at] for at in mapped}, mappings[mapped[0]])
-            texts[places], numbers[places], seconds[places] = self._cells_of_table(table)
-        else:
-            texts, numbers, seconds = self._read(values)
-        lacking = ~texts[:, self._required[0]].astype(bool).all(axis=1) | np.isnan(numbers[:, self._required[1]]).any(1)
+        is_mapped = mappings and any(mappings)
+        (texts, numbers, seconds), dropped = (
+            self._map(values, mappings or ()) if is_mapped else (self._read(values), [])
+        )
+        lacking: Any = ~texts[:, self._required[0]].astype(bool).all(axis=1) | np.isnan(
+            numbers[:, self._required[1]]
+        ).any(1)
+        lacking[dropped] = False
         doubtful = np.flatnonzero(lacking | (seconds < _FIRST) | (seconds > time() + _AHEAD)).tolist()
 
         positions, rejected = np.arange(len(values)), {}
-        if doubtful:
+        if doubtful or dropped:
             valid, rows = np.ones(len(values), bool), {}
+            valid[dropped] = False
             own = mappings and [mappings[position] for position in doubtful]
             decoded = decode(self._topic, [values[position] for position in doubtful], own)
             for position, message in zip(doubtful, decoded, strict=True):
@@ -130,6 +132,10 @@ class ColumnDecoder:
 
     def _read(self, values: Sequence[bytes | None]) -> Cells:
         """What is not plain is left blank."""
+        if len(values) > _CHUNK:
+            parts = [self._read(values[start : start + _CHUNK]) for start in range(0, len(values), _CHUNK)]
+            texts, numbers, times = map(np.concatenate, zip(*parts, strict=True))
+            return texts, numbers, times
         messages: list[Any] = []
         blank, plain = self._blank, _screened(values)
         pending = map(self._plain, plain)
@@ -155,33 +161,45 @@ class ColumnDecoder:
             numbers = np.array(list(map(_WORDS.get, flat, flat)), object).astype(np.float64).reshape(figures.shape)
         return texts, numbers, _seconds(cells[:, at].tolist())
 
-    def _map(self, values: dict[int, bytes | None], mapping: Mapping | None) -> tuple[list[int], pl.DataFrame]:
-        """The messages that the mapping neither drops nor refuses, and their positions."""
+    def _map(self, values: Sequence[bytes | None], mappings: Mappings) -> tuple[Cells, list[int]]:
+        """Also gives the positions of the messages that the mapping drops. Those that it refuses are left blank."""
         from purveyor.schemas.files import parts
         from purveyor.schemas.files.conversion.convert import Conversion
         from purveyor.schemas.files.conversion.notation import Notation
         from purveyor.schemas.files.sheets import JsonRecords
 
-        assert mapping is not None
-        by_kind: dict[type, dict[int, Any]] = {dict: {}, envelopes.DatabaseRow: {}}
-        for position, value in values.items():
-            if value and len(value) <= limits.MESSAGE_BYTES and _UNCHANGED not in value:
-                with suppress(ValueError):
-                    content = envelopes.unwrap(value)
-                    by_kind.get(type(content), {})[position] = content
-        conversion, found = Conversion(self._topic, mapping), []
-        for kind, records in by_kind.items():
-            if records:
-                notation = Notation(mapping, learn=False, counts_are_local=kind is envelopes.DatabaseRow)
-                sheet = JsonRecords(rows=list(records), records=list(records.values()))
-                found.append(conversion.convert(sheet, notation).table)
-        table = pl.concat(found) if found else pl.DataFrame(schema={**self._schema, parts.ROW: pl.Int64})
-        return table[parts.ROW].to_list(), table
+        texts = np.full((len(values), len(self.texts)), None, object)
+        numbers, seconds = np.full((len(values), len(self.numbers)), np.nan), np.full(len(values), np.nan)
+        own_form = [position for position, mapping in enumerate(mappings) if not mapping]
+        texts[own_form], numbers[own_form], seconds[own_form] = self._read([values[at] for at in own_form])
+        mapping, dropped = next(filter(None, mappings)), list[int]()
+        for kind, records in _objects([own and value for value, own in zip(values, mappings, strict=True)]).items():
+            notation = Notation(mapping, learn=False, counts_are_local=kind is envelopes.DatabaseRow)
+            sheet = JsonRecords(rows=list(records), records=list(records.values()))
+            converted = Conversion(self._topic, mapping).convert(sheet, notation)
+            table, places = converted.table, converted.table[parts.ROW].to_numpy()
+            texts[places] = np.array([table[name].to_list() for name in self.texts], object).T
+            numbers[places] = table.select(self.numbers).cast(pl.Float64).to_numpy()
+            seconds[places] = table[self._time].dt.epoch("us").to_numpy() / 1e6
+            if converted.dropped:
+                dropped += records.keys() - {*places, *converted.refused[parts.ROW], *converted.retired[parts.ROW]}
+        return (texts, numbers, seconds), dropped
 
-    def _cells_of_table(self, table: pl.DataFrame) -> Cells:
-        texts = np.array([table[name].to_list() for name in self.texts], object).T
-        numbers = table.select(self.numbers).cast(pl.Float64).to_numpy()
-        return texts, numbers, table[self._time].dt.epoch("us").to_numpy() / 1e6
+
+def _objects(values: Sequence[Any]) -> dict[type, dict[int, Any]]:
+    """The JSON objects inside the values, by their kind and position. Any in doubt are left out."""
+    found: dict[type, dict[int, Any]] = defaultdict(dict)
+    for position, (value, plain) in enumerate(zip(values, _screened(values), strict=True)):
+        try:
+            content = msgspec.json.decode(plain or b"0")
+            if type(content) is not dict or not content.keys().isdisjoint(_WRAPPED) or b"$" in plain:
+                is_whole = value and len(value) <= limits.MESSAGE_BYTES and _UNCHANGED not in value
+                content = envelopes.unwrap(value) if is_whole else None
+        except _NOT_PLAIN:
+            continue
+        if isinstance(content, dict):
+            found[type(content)][position] = content
+    return found
 
 
 def _screened(values: Sequence[bytes | None]) -> list[bytes]:

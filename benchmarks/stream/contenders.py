@@ -10,13 +10,13 @@ SINGLE, USUAL, OURS = "a message at a time", "batches, usual job", "batches, our
 NO_MEMORY = "batches, no item memory"
 _STYLES = {SINGLE: "single", USUAL: "usual", OURS: "ours", NO_MEMORY: "no-memory"}
 # Each has a folder of its own, because it needs other versions of some libraries than Purveyor is tested with.
-_APART = {"Quix Streams": "quixstreams==3.28.1", "Pathway": "pathway==0.33.0"}
+_APART = {"Quix Streams": ("quixstreams==3.28.1",), "Pathway": ("pathway==0.33.0", "opentelemetry-sdk<1.39")}
 
 PURVEYOR = Contender("Purveyor", "default settings", ("purveyor.ops.cli", "worker"), 10_000_000)
 
 
 def _folder(name: str) -> Path:
-    return Path(sys.prefix, "peers", _APART[name])
+    return Path(sys.prefix, "peers", _APART[name][0].replace("==", "-"))
 
 
 def _peer(name: str, module: str, form: str, backlog: int, *more: str) -> Contender:
@@ -48,5 +48,5 @@ PEERS = (
 def install(peers: list[Contender]) -> None:
     for name in _APART.keys() & {peer.name for peer in peers}:
         if not _folder(name).exists():
-            command = sys.executable, "-m", "uv", "pip", "install", "-q", "--target", _folder(name), _APART[name]
+            command = sys.executable, "-m", "uv", "pip", "install", "-q", "--target", _folder(name), *_APART[name]
             subprocess.run(command, check=True)

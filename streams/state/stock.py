@@ -13,9 +13,11 @@ that hold snapshots of one item cannot both fire, and a change whose worker died
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from secrets import token_hex
 from typing import Any
 
+import hiredis
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +29,7 @@ from purveyor.schemas.settings import Settings
 from purveyor.streams.kafka.batch import Batch
 from purveyor.streams.state.alerts import DIGITS, StoredAlert, item_of, open_alerts_key, state_keys
 from purveyor.streams.state.demand import Demand
-from purveyor.streams.state.offsets import StateOffsets, lua
+from purveyor.streams.state.offsets import Script, StateOffsets, lua
 from purveyor.streams.state.redis import redis_key
 
 Place = tuple[str, str | None]  # a SKU and a location
@@ -61,11 +63,12 @@ class Stock:
         self.last = redis_key(settings, "alerts", "last")
 
     async def read(self, keys: list[str]) -> StoredItems:
-        async with self.redis.pipeline(transaction=False) as calls:  # the token first, so that it is never too new
-            calls.mget(self.token, self.demand.version_key)
-            calls.hmget(self.items, keys or [""])
-            calls.hgetall(self.outbox)
-            (token, version), packed, outbox = await calls.execute()
+        (token, version), packed, outbox = await _round_trip(
+            self.redis,
+            ("MGET", self.token, self.demand.version_key),  # the token first, so that it is never too new
+            ("HMGET", self.items, *(keys or [""])),
+            ("HGETALL", self.outbox),
+        )
         wanted = set(keys if outbox else ())
         unsent = [StoredAlert.unpack(field[DIGITS:].decode(), entry) for field, entry in sorted(outbox.items())]
         return StoredItems(
@@ -84,17 +87,19 @@ class Stock:
     async def places(self, skus: Iterable[str]) -> dict[str, list[Place]]:
         """By the SKU in lower case, where it has been seen and how it was spelled."""
         folded = list({sku.casefold() for sku in skus})
-        found = await self.redis.hmget(self.places_key, folded) if folded else []
+        found = await self._fields(self.places_key, folded)
         return {sku: _PLACES.decode_lines(lines or b"") for sku, lines in zip(folded, found, strict=True)}
 
     async def heads(self, places: Sequence[Place]) -> NDArray[np.void]:
         keys = state_keys([sku for sku, _ in places], [location for _, location in places])
-        found: Any = await self.redis.hmget(self.items, keys) if keys else []
-        return heads_of(found)
+        return heads_of(await self._fields(self.items, keys))
 
     async def shown(self, keys: Sequence[str]) -> list[Any]:
         """The JSON of each of these open alerts."""
-        return list(await self.redis.hmget(self.open, keys)) if keys else []
+        return await self._fields(self.open, keys)
+
+    async def _fields(self, key: str, fields: Sequence[str]) -> list[Any]:
+        return (await _round_trip(self.redis, ("HMGET", key, *fields)))[0] if fields else []
 
 
 async def available(redis: Redis, settings: Settings, skus: Collection[str]) -> dict[str, float]:
@@ -110,11 +115,38 @@ async def available(redis: Redis, settings: Settings, skus: Collection[str]) -> 
     return dict(units)
 
 
+class _RecordsScript(Script):
+    """A script whose last argument is a list of fields and records, which are written if it returns 1.
+
+    Lua hashes every byte that passes through it, which for records takes several times as long as storing them. So a
+    plain HSET in the same transaction writes them, under a name that the hash has only while the script allows it.
+    """
+
+    def __init__(self, ledger: StateOffsets, source: str) -> None:
+        self._ledger, self._sources = ledger, (lua("offsets") + source, lua("stock_finish"))
+        self._run: Any = self._transaction
+
+    async def _transaction(self, keys: list[str], arguments: list[Any]) -> Any:
+        (_, token, items, writing, *_), (_, _, new_token, *_, records) = keys, arguments
+        *_, replies = await _round_trip(
+            self._ledger.redis,
+            ("MULTI",),
+            ("EVAL", self._sources[0], len(keys), *keys, *arguments[:-1]),
+            *[("HSET", writing, *records)] * bool(records),
+            ("EVAL", self._sources[1], 3, token, items, writing, new_token),
+            ("EXEC",),
+        )
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
+        return replies[0]
+
+
 class StockWriter:
     def __init__(self, settings: Settings, stock: Stock, offsets: StateOffsets) -> None:
         self._settings, self._stock = settings, stock
-        self._write, self._sent = offsets.script(lua("stock_write")), offsets.script(lua("alert_sent"))
-        self._contended = False
+        self._write, self._sent = _RecordsScript(offsets, lua("stock_write")), offsets.script(lua("alert_sent"))
+        self._writing, self._contended = redis_key(settings, "stock", "writing"), False
 
     async def write(
         self,
@@ -127,21 +159,21 @@ class StockWriter:
         """False if another worker came first. An empty entry of `shown` closes. Without a batch, nothing is to send."""
         keys, old, stock = before.keys, before.packed, self._stock
         places: dict[str, bytes] = defaultdict(bytes)
-        for sku, location in (item_of(key) for key, record in zip(keys, old, strict=True) if record is None):
+        for sku, location in [item_of(key) for key, record in zip(keys, old, strict=True) if record is None]:
             places[sku.casefold()] += msgspec.json.encode((sku, location)) + b"\n"
         written = [item for item, record in enumerate(packed) if record != old[item] or keys[item] in shown]
-        arguments = [before.token, token_hex(8), *_entries({keys[item]: packed[item] for item in written})]
+        records = list(chain.from_iterable([(keys[item], packed[item]) for item in written]))
+        arguments = [before.token, token_hex(8)]
         outbox = {change.field: change.pack() for change in changes if batch is not None}
         for entries in places, shown, outbox, {change.key: change.pack() for change in changes}:
             arguments += _entries(entries)
-        hashes = stock.token, stock.items, stock.places_key, stock.open, stock.outbox, stock.last
+        hashes = stock.token, stock.items, self._writing, stock.places_key, stock.open, stock.outbox, stock.last
         # A lone worker need not send the old records.
-        if not self._contended and await self._write(batch, hashes, arguments):
+        if not self._contended and await self._write(batch, hashes, [*arguments, records]):
             return True
         self._contended = await stock.redis.get(stock.token) != (before.token or None)
-        return bool(
-            await self._write(batch, hashes, [*arguments, *_entries({keys[i]: old[i] or b"" for i in written})])
-        )
+        expected = _entries({keys[item]: old[item] or b"" for item in written})
+        return bool(await self._write(batch, hashes, [*arguments, *expected, records]))
 
     async def sent(self, batch: Batch, alerts: Sequence[StoredAlert]) -> list[StoredAlert]:
         """Note alerts that the broker has. Returns those that must go out once more, to be their item's last."""
@@ -152,6 +184,19 @@ class StockWriter:
     async def drop_format_1(self) -> None:
         """Its keys, once they have been rebuilt from the archive and the topic."""
         await self._stock.redis.unlink(*(redis_key(self._settings, name) for name in _FORMAT_1))
+
+
+async def _round_trip(redis: Redis, *commands: tuple[Any, ...]) -> list[Any]:
+    """A pipeline, without the client's look at each of many thousand arguments."""
+    connection = await redis.connection_pool.get_connection()
+    try:
+        await connection.send_packed_command(list(map(hiredis.pack_command, commands)))
+        return [await redis.parse_response(connection, command[0]) for command in commands]
+    except BaseException:
+        await connection.disconnect(nowait=True)  # it may have replies left
+        raise
+    finally:
+        await redis.connection_pool.release(connection)
 
 
 def _entries(values: Mapping[str, bytes]) -> tuple[bytes, bytes]:

@@ -145,6 +145,8 @@ FACTS = (
     _record("supplier_record", "With this supplier"),
 )
 _TOUCHES = np.array([[name in fact.columns for name in INPUTS] for fact in FACTS])
+_OF_FACT, _COLUMNS = np.nonzero(_TOUCHES)  # all facts' columns, one fact after another
+_FIRST_COLUMNS = _OF_FACT.searchsorted(range(len(FACTS)))
 _BLANKS = np.array([[name in fact.also for name in INPUTS] for fact in FACTS])
 _WITHOUT = np.array([fact.without for fact in FACTS], np.float32)
 # A value at or under its floor is no reason: no demand, say, or a performance that means unknown.
@@ -154,11 +156,8 @@ _FLOORS = np.array([_FLOOR_OF.get(name, 0.05 if name.endswith("_record") else 0)
 
 def strongest(network: Network, x: Floats) -> list[list[Fact]]:
     """For each row, its facts that raise the risk most, strongest first."""
-    holds = x > _FLOORS
-    stated = np.stack(
-        [(holds[:, own] & (x[:, own] != without)).any(axis=1) for own, without in zip(_TOUCHES, _WITHOUT, strict=True)]
-    )
-    facts, rows = np.nonzero(stated)
+    holds = (x > _FLOORS)[:, _COLUMNS] & (x[:, _COLUMNS] != _WITHOUT[_OF_FACT])
+    facts, rows = np.nonzero(np.logical_or.reduceat(holds.T, _FIRST_COLUMNS))
     changed = np.where(_TOUCHES[facts], _WITHOUT[facts, None], np.where(_BLANKS[facts], np.nan, x[rows]))
     ample = np.maximum(x[:, AT["national_inv"]], 0) + np.fmax(180 * daily_demand(x), 10)
     changed[facts == 0, AT["national_inv"]] = ample

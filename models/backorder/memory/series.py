@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 DAY = 86_400  # seconds
@@ -21,7 +20,7 @@ def _keys(items: NDArray[Any], at: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def seconds(at: NDArray[Any]) -> NDArray[np.uint32]:
-    return np.asarray(np.clip(at, 1, 2**32 - 1), np.uint32)
+    return np.asarray(np.minimum(np.maximum(at, 1), 2**32 - 1), np.uint32)
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,10 @@ class Series:
 
         def gathered(name: str) -> NDArray[Any]:
             newest_first = np.concatenate([points[name][::-1], np.zeros(width, points[name].dtype)])
-            return np.asarray(sliding_window_view(newest_first, width)[len(points) - ends])
+            windows = np.ndarray(
+                (len(points) + 1, width), newest_first.dtype, newest_first, 0, newest_first.strides * 2
+            )
+            return np.asarray(windows[len(points) - ends])
 
         age = (now.astype(np.uint32)[:, None] - gathered("at")).astype(np.float32)
         return Window(age / np.float32(DAY), gathered("value"), count)

@@ -80,7 +80,7 @@ def _columns(group: str) -> list[str]:
 
 
 def _checksums(names: list[str | None]) -> NDArray[np.uint32]:
-    return np.array([crc32(name.encode()) if name else 0 for name in names], np.uint32)
+    return np.fromiter(map(crc32, map(str.encode, [name or "" for name in names])), np.uint32, len(names))
 
 
 def _known(rows: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,7 @@
--- Write item records and what follows from them, unless one was changed since it was read. Returns 1 if it wrote.
--- Each argument from the third is a packed list, and then the bytes that it gives the lengths of. See stock.py.
-local TOKEN, ITEMS, PLACES, OPEN, OUTBOX, LAST = unpack(KEYS)
+-- Write what follows from some items' new records, unless one was changed since it was read. Returns 1 if it wrote.
+-- It then renames the hash of records to WRITING, for the rest of its transaction. See StockWriter in stock.py.
+-- Each argument from the third is a packed list, and then the bytes that it gives the lengths of.
+local TOKEN, ITEMS, WRITING, PLACES, OPEN, OUTBOX, LAST = unpack(KEYS)
 local CHUNK = 2000 -- Lua's stack holds 8,000 values
 
 local function entries(at)
@@ -36,23 +37,22 @@ local function write(key, fields, values)
   end
 end
 
-local fields, records = entries(3)
 -- Each write leaves a new token. If the one that was read is still there, nothing needs comparing.
 if (redis.call('GET', TOKEN) or '') ~= ARGV[1] then
-  if not ARGV[13] then return 0 end
-  local _, expected = entries(13)
+  if not ARGV[11] then return 0 end
+  local fields, expected = entries(11)
   for i, stored in ipairs(read(ITEMS, fields)) do
     if stored ~= expected[i] then return 0 end
   end
 end
 
+if redis.call('EXISTS', ITEMS) == 1 then redis.call('RENAME', ITEMS, WRITING) end
 redis.call('SET', TOKEN, ARGV[2])
-write(ITEMS, fields, records)
-local skus, places = entries(5)
+local skus, places = entries(3)
 for i, stored in ipairs(read(PLACES, skus)) do places[i] = stored .. places[i] end
 write(PLACES, skus, places)
-write(OPEN, entries(7))
-write(OUTBOX, entries(9))
-write(LAST, entries(11))
+write(OPEN, entries(5))
+write(OUTBOX, entries(7))
+write(LAST, entries(9))
 advance()
 return 1
