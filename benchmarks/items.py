@@ -23,7 +23,10 @@ import polars as pl
 import psutil
 
 from purveyor.models import ranking_metrics
+from purveyor.models.items.data.buyer_history import LINES, BuyerHistory
 from purveyor.models.items.data.questions import Lists, Question
+from purveyor.models.items.features.assemble import CANDIDATES
+from purveyor.models.items.features.names import SIGNALS
 from purveyor.models.items.model import ItemModel
 from purveyor.models.items.ranking.recommender import Recommender
 from purveyor.models.items.variant import Variant
@@ -52,20 +55,48 @@ def print_table(columns: list[str], rows: list[list[str]]) -> None:
         print("|", " | ".join(row), "|", flush=True)
 
 
-def graded(name: str, model: ItemModel) -> list[str]:
-    """NDCG@10 against the set's held-out answers, for each of FIGURES."""
+def held_out(name: str) -> list[dict]:
     with gzip.open(REAL_DATA / "items" / name / "answers.jsonl.gz") as file:
-        answers = list(map(json.loads, file))
-    questions = [Question(answer["buyer_id"], model.history(answer["buyer_id"])) for answer in answers]
-    pairs: list[tuple[dict, Lists]] = list(zip(answers, Recommender(model).recommend(questions), strict=True))
-    cells = []
+        return list(map(json.loads, file))
+
+
+def figures(answers: list[dict], rankings: dict[str, list[list[str]]]) -> list[float]:
+    """NDCG@10 for each of FIGURES; NaN where the set has no such answers."""
+    found = []
     for field, cold in FIGURES.values():
-        judged = [(answer[field], lists) for answer, lists in pairs if answer[field] and answer["cold"] == cold]
-        rankings = [[entry["item_id"] for entry in getattr(lists, field)] for _, lists in judged]
-        wanted = [set(items) for items, _ in judged]
-        found = ranking_metrics.hits(rankings, wanted, 10)
-        cells.append(f"{ranking_metrics.ndcg(found, list(map(len, wanted)), 10).mean():.3f}" if judged else "")
-    return cells
+        judged = [row for row, answer in enumerate(answers) if answer[field] and answer["cold"] == cold]
+        wanted = [set(answers[row][field]) for row in judged]
+        hits = ranking_metrics.hits([rankings[field][row] for row in judged], wanted, 10)
+        found.append(ranking_metrics.ndcg(hits, list(map(len, wanted)), 10).mean() if judged else np.nan)
+    return found
+
+
+def graded(name: str, model: ItemModel) -> list[str]:
+    answers = held_out(name)
+    lists = Recommender(model).recommend(
+        [Question(each["buyer_id"], model.history(each["buyer_id"])) for each in answers]
+    )
+    rankings = {
+        field: [[entry["item_id"] for entry in getattr(each, field)] for each in lists] for field in Lists._fields
+    }
+    return ["" if np.isnan(figure) else f"{figure:.3f}" for figure in figures(answers, rankings)]
+
+
+def best_signal(name: str, model: ItemModel) -> list[str]:
+    """The blend's candidates, ranked by whichever one of its signals does best on these very answers."""
+    answers, recommender, tops = held_out(name), Recommender(model), {field: [] for field in Lists._fields}
+    for buyers in recommender.chunks([answer["buyer_id"] for answer in answers]):
+        features = recommender.signals(buyers, list(map(model.history, buyers)))
+        columns, filled = features.candidates(CANDIDATES, features.marked(set()), blended=True)
+        values, is_new = features.at(columns, filled), features.entry[features.rows, columns] < 0
+        for field, allowed in ("new_items", filled & is_new), ("next_order", filled):
+            places = np.argsort(np.where(allowed, -values, np.inf), axis=2)[..., :10]
+            tops[field].append(np.where(allowed, columns, -1)[features.rows, places])
+    ids = {field: model.catalogue.id_array[np.concatenate(parts, 1)] for field, parts in tops.items()}
+    found = np.array(
+        [figures(answers, {field: ids[field][row].tolist() for field in ids}) for row in range(len(SIGNALS))]
+    )
+    return ["" if np.isnan(each[0]) else f"{each.max():.3f} ({SIGNALS[each.argmax()]})" for each in found.T]
 
 
 def accuracy(names: list[str], paper: bool) -> None:
@@ -82,6 +113,7 @@ def accuracy(names: list[str], paper: bool) -> None:
             without = replace(training.without_gres(), histories=model.histories)
             rows.append([name, "Blend without GReS", *graded(name, without), ""])
             rows.append([name, "GReS alone", *graded(name, replace(model, ranker={})), ""])
+            rows.append([name, "The best single signal", *best_signal(name, model), ""])
     print_table(["Set", "Model", *FIGURES, "Training"], rows)
 
 
@@ -110,7 +142,26 @@ def throughput(model_path: Path | None) -> None:
         count = len(answers.until(len(orders), timeout=600)) - first
         wall, cpu = time.monotonic() - began, sum(worker.cpu_times()[:2]) - began_cpu
         row = [f"{count:,}", f"{count / wall:,.0f}", f"{count / cpu:,.0f}", f"{worker.memory_info().rss / 1e6:.0f} MB"]
-    print_table(["Orders", "A second", "A CPU second of the worker", "Memory"], [row])
+    row.append(f"{full_history(ItemModel.from_tensors(model.tensors)):.1f} ms")
+    print_table(["Orders", "A second", "A CPU second of the worker", "Memory", "CPU for an order at the cap"], [row])
+
+
+def full_history(model: ItemModel) -> float:
+    """CPU milliseconds to merge, rank and encode one order of a buyer who is at the cap on lines."""
+    random, recommender = np.random.default_rng(0), Recommender(model)
+
+    def order(day: int) -> BuyerHistory:
+        items = random.choice(model.catalogue.ids, 20, replace=False).tolist()
+        lines = [{"item_id": item, "quantity": 1} for item in items]
+        return BuyerHistory.of_order({"ordered_at": datetime(2012, 1, 1, tzinfo=UTC) + timedelta(day), "lines": lines})
+
+    held, later = BuyerHistory().merge(*map(order, range(LINES // 5))), [order(LINES + day) for day in range(100)]
+    began = time.process_time()
+    for told in later:
+        held = held.merge(told)
+        recommender.recommend([Question("buyer", held)])
+        held.to_bytes()
+    return (time.process_time() - began) / len(later) * 1000
 
 
 def generated(items: int, buyers: int) -> Tables:

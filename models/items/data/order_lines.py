@@ -4,11 +4,9 @@ A line is a time, a hash that identifies its order, and a quantity. The fields a
 and numpy reads a whole batch of histories without a Python object for each line.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from math import isclose
-from statistics import median_low
 from struct import Struct
 from typing import Any
 from zlib import crc32
@@ -82,10 +80,10 @@ def less_returns(bought: Lines, returned: Lines) -> Lines:
     )
 
 
-@lru_cache(4096)
 def usual_quantity(lines: Lines) -> float | None:
     """The median of the orders, and one that was really ordered."""
-    totals = Counter[int]()
+    totals: dict[int, float] = {}
     for at, _, quantity in unpack(lines):
-        totals[at] += quantity
-    return median_low((+totals).values()) if +totals else None
+        if quantity:
+            totals[at] = totals.get(at, 0) + quantity
+    return sorted(totals.values())[(len(totals) - 1) // 2] if totals else None

@@ -1,6 +1,8 @@
 import numpy as np
 import polars as pl
 import pytest
+import torch
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from purveyor.models.items import scoring, training
 from purveyor.models.items.features import ease
@@ -16,11 +18,18 @@ from tests.models.items import planted
 from tests.models.items.planted import CUISINES, LATER, ids, order
 
 
-def test_training_twice_gives_the_same_model():
-    shares = []
-    again = training.train(planted.tables(), planted.settings(), progress=lambda step, done: shares.append(done))
+def test_training_twice_gives_the_same_model_on_one_thread_however_many_there_are():
+    shares, threads = [], {}
+
+    def progress(step, done):
+        shares.append(done)
+        threads[step] = {torch.get_num_threads(), *(pool["num_threads"] for pool in threadpool_info())}
+
+    with threadpool_limits(2):
+        again = training.train(planted.tables(), planted.settings(), progress=progress)
     assert all(np.array_equal(tensor, again.tensors[name]) for name, tensor in planted.model().tensors.items())
     assert shares == sorted(shares)
+    assert threads["Training GReS"] == threads["Weighing the blend"] == {1} != threads["Reading orders"]
 
 
 @pytest.mark.parametrize("at", [None, LATER])
