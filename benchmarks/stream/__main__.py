@@ -42,8 +42,8 @@ def compare(rig: Rig, chosen: list[Contender], rounds: int, seconds: float) -> N
             if seconds:
                 delays[number].append(latency(rig, contender, runs[number][0].per_second, seconds))
             print(contender.name, contender.form, runs[number][-1], *delays[number][-1:], file=sys.stderr)
-    print("| | Form | Messages/s | Purveyor's lead | Per CPU second | Peak MB | Alone, ms | p50, ms | p99, ms |")
-    print("| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: |")
+    print("| | Form | Messages/s | Purveyor's lead | CPU, µs | Redis, µs | Peak MB | Alone, ms | p50, ms | p99, ms |")
+    print("| --- | --- |" + " ---: |" * 8)
     ours = median(run.per_second for run in runs[0])
     for number, contender in enumerate(chosen):
         speed = median(run.per_second for run in runs[number])
@@ -51,7 +51,7 @@ def compare(rig: Rig, chosen: list[Contender], rounds: int, seconds: float) -> N
         waits += ["falls behind" if waits else ""] * (3 - len(waits))
         print(
             f"| {contender.name} | {contender.form} | {round(speed, -2):,.0f} | {ours / speed:.2f}x",
-            f"| {round(median(run.per_cpu_second for run in runs[number]), -2):,.0f}",
+            f"| {median(run.cpu for run in runs[number]):.1f} | {median(run.redis_cpu for run in runs[number]):.1f}",
             f"| {max(run.megabytes for run in runs[number]):.0f}",
             f"| {' | '.join(waits)} |",
             flush=True,
@@ -59,14 +59,14 @@ def compare(rig: Rig, chosen: list[Contender], rounds: int, seconds: float) -> N
 
 
 def compare_forms(rig_for: Callable[[Sequence[str]], Rig], rounds: int) -> None:
-    print("| Every snapshot with | Messages/s | Against tidy | Per CPU second |\n| --- | ---: | ---: | ---: |")
+    print("| Every snapshot with | Messages/s | Against tidy | CPU, µs |\n| --- | ---: | ---: | ---: |")
     tidy = 0.0
     for form in FORMS:
         rig, worker = rig_for([form]), replace(contenders.PURVEYOR, environment=MAPPING if form == MAPPED else {})
         runs = [measures.throughput(rig, worker) for _ in range(rounds)]
-        speed, per_cpu = median(run.per_second for run in runs), median(run.per_cpu_second for run in runs)
+        speed, cpu = median(run.per_second for run in runs), median(run.cpu for run in runs)
         tidy = tidy or speed
-        print(f"| {form} | {round(speed, -2):,.0f} | {speed / tidy:.0%} | {round(per_cpu, -2):,.0f} |", flush=True)
+        print(f"| {form} | {round(speed, -2):,.0f} | {speed / tidy:.0%} | {cpu:.1f} |", flush=True)
 
 
 def main() -> None:

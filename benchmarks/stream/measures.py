@@ -17,7 +17,8 @@ _PATIENCE = 240  # seconds
 @dataclass(frozen=True)
 class Throughput:
     per_second: float
-    per_cpu_second: float  # the contender's and Redis's together, since a script moves work from one to the other
+    cpu: float  # microseconds for a snapshot, in the contender
+    redis_cpu: float
     megabytes: float
 
 
@@ -40,9 +41,11 @@ def throughput(rig: Rig, contender: Contender, workers: int = 1) -> Throughput:
         alerts = trial.subscribe(ALERTS.name)
         processes = [trial.start(contender) for _ in range(workers)]
 
-        def cpu() -> float:
+        def cpu() -> np.ndarray:
             used = rig.redis.info("cpu")
-            return used["used_cpu_sys"] + used["used_cpu_user"] + sum(sum(own.cpu_times()[:2]) for own in processes)
+            return np.array(
+                [sum(sum(own.cpu_times()[:2]) for own in processes), used["used_cpu_sys"] + used["used_cpu_user"]]
+            )
 
         waiting, done, peak = set(expected.values()), np.zeros(partitions.max() + 1, int), 0
         deadline, first = perf_counter() + _PATIENCE, None
@@ -55,8 +58,10 @@ def throughput(rig: Rig, contender: Contender, workers: int = 1) -> Throughput:
             if first is None and done.sum() > _WARM_UP * size:
                 first = perf_counter(), cpu(), done.sum()
         assert first is not None
-        handled = done.sum() - first[2]
-        return Throughput(handled / (perf_counter() - first[0]), handled / (cpu() - first[1]), peak / 1e6)
+        handled = int(done.sum() - first[2])
+        return Throughput(
+            handled / (perf_counter() - first[0]), *((cpu() - first[1]) / handled * 1e6).tolist(), peak / 1e6
+        )
 
 
 def lone(trial: Trial, alerts: Consumer, number: int) -> float:

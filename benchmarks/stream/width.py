@@ -87,7 +87,7 @@ def agents(rig: Rig, tenders: pl.DataFrame, orders: pl.DataFrame, models: list[M
 def scaling(rig: Rig) -> Iterator[Row]:
     for workers in 1, 2:
         run = measures.throughput(rig, PURVEYOR, workers)
-        figures = f"{round(run.per_second, -3):,.0f} a second, {round(run.per_cpu_second, -3):,.0f} a CPU second"
+        figures = f"{round(run.per_second, -3):,.0f} a second, {run.cpu:.1f} µs each and {run.redis_cpu:.1f} in Redis"
         yield f"A backlog of snapshots, {workers} worker{'s' * (workers > 1)}", figures
 
 
