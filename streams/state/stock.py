@@ -122,14 +122,15 @@ class _RecordsScript(Script):
     plain HSET in the same transaction writes them, under a name that the hash has only while the script allows it.
     """
 
-    def __init__(self, ledger: StateOffsets, source: str) -> None:
-        self._ledger, self._sources = ledger, (lua("offsets") + source, lua("stock_finish"))
+    def __init__(self, offsets: StateOffsets, source: str) -> None:
+        super().__init__(offsets, source)
+        self._redis, self._sources = offsets.redis, (lua("offsets") + source, lua("stock_finish"))
         self._run: Any = self._transaction
 
     async def _transaction(self, keys: list[str], arguments: list[Any]) -> Any:
         (_, token, items, writing, *_), (_, _, new_token, *_, records) = keys, arguments
         *_, replies = await _round_trip(
-            self._ledger.redis,
+            self._redis,
             ("MULTI",),
             ("EVAL", self._sources[0], len(keys), *keys, *arguments[:-1]),
             *[("HSET", writing, *records)] * bool(records),
