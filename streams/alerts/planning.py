@@ -15,7 +15,7 @@ from purveyor.models.backorder.memory.series import DAY
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.topics import ITEMS, PURCHASE_ORDERS
 from purveyor.streams.alerts.assessment import Assessment
-from purveyor.streams.kafka.compacted_table import CompactedTable
+from purveyor.streams.archive.current import durable_table
 from purveyor.streams.registry.files import ModelFiles
 from purveyor.streams.shutdown import cancel
 from purveyor.streams.state.alerts import state_keys
@@ -27,7 +27,7 @@ _STEP = 5000  # items
 class Planner:
     def __init__(self, settings: Settings, redis: Redis) -> None:
         self._settings, self._stock = settings, Stock(settings, redis)
-        self._items, self._purchases = CompactedTable(settings, ITEMS), CompactedTable(settings, PURCHASE_ORDERS)
+        self._items, self._purchases = durable_table(settings, ITEMS), durable_table(settings, PURCHASE_ORDERS)
         self._assessment, self._changes = Assessment(self._stock, self._items.entries), self._purchases.changes()
         self._scorer = BackorderScorer(None, settings.backorder)
 
