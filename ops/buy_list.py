@@ -15,7 +15,12 @@ Line = dict[str, Any]
 NO_SUPPLIER = "No supplier given"
 # Each column's field, heading and width.
 _ITEM = (("supplier_id", "Supplier", 24), ("sku", "SKU", 16), ("name", "Name", 28), ("location", "Location", 16))
-_STATE = (("stock", "Free stock", 11), ("daily_demand", "Daily demand", 13), ("runs_out_on", "Runs out on", 12))
+_STATE = (
+    ("stock", "Free stock", 11),
+    ("counted_on", "Counted on", 12),
+    ("daily_demand", "Daily demand", 13),
+    ("runs_out_on", "Runs out on", 12),
+)
 _RISK = (("alert", "Alert", 9), ("value_at_risk", "Value at risk", 13), ("advice", "Also", 44), ("why", "Why", 70))
 _ORDER = (
     ("order_quantity", "Order", 10),
@@ -40,7 +45,7 @@ class BuyList:
         """From each item's newest row, in the form of an alert."""
         wanted, notes, items = [], dict[str, int](), 0
         for items, row in enumerate(rows, 1):  # noqa: B007
-            if row.get("order_quantity") or row["status"] == "firing":
+            if row.get("order_quantity") or row.get("expedite") or row["status"] == "firing":
                 wanted.append(_line(row))
             if row.get("order_quantity") is None and row.get("note"):
                 notes[row["note"]] = notes.get(row["note"], 0) + 1
@@ -81,7 +86,8 @@ def _line(row: Line) -> Line:
             "cost": None if price is None or not quantity else round(quantity * price, 2),
             "alert": row["severity"] if row["status"] == "firing" else None,
             "advice": "; ".join(filter(None, advice)),
-            "why": "; ".join(row["reasons"]) or "Due for ordering, and not yet at risk",
+            "why": "; ".join(row["reasons"]) or "Due for ordering",
+            "counted_on": row["as_of"].date(),
         }
     )
 

@@ -34,7 +34,7 @@ MEMORY = (
     "days_since_delivery",
     "days_since_fall",
     "days_since_empty",
-    "days_since_stocked",
+    "days_seen_empty",  # since the first of the latest empty readings
     "days_between",  # readings
     "order_rate",  # units on a day of usual season
     "order_demand",  # units a day in the coming four weeks
@@ -53,7 +53,8 @@ AT = {name: position for position, name in enumerate(INPUTS)}
 DAYS_A_MONTH = 365.25 / 12
 FORECASTS = {"forecast_3_month": 3, "forecast_6_month": 6, "forecast_9_month": 9}  # with the months that each covers
 SALES = {"sales_3_month": 3, "sales_1_month": 1, "sales_6_month": 6, "sales_9_month": 9}
-DORMANT_DAYS = 60  # empty for so long, with no order, an item is no longer missed
+DORMANT_DAYS = 60  # seen empty for so long, with no order, an item is no longer missed
+_FORGOTTEN_DAYS = 365  # the same, for one with no earlier snapshot
 
 # Where `daily_demand` comes from.
 UNKNOWN, FROM_SNAPSHOT, FROM_ORDERS, FROM_FALLS = range(4)
@@ -91,12 +92,13 @@ def demand_and_source(x: Floats) -> tuple[Floats, NDArray[np.int8]]:
     """Units a day: the greater of the nearest forecast and recent sales, or else orders, or else falls in stock."""
     demand = _stated_demand(x)
     source = np.where(np.isnan(demand), UNKNOWN, FROM_SNAPSHOT).astype(np.int8)
-    empty = x[:, AT["national_inv"]] <= 0
-    for other, name in (FROM_ORDERS, "order_demand"), (FROM_FALLS, "fall_long"):
-        rate = x[:, AT[name]]
-        # An empty shelf sells nothing, whatever the demand.
-        better = (np.isnan(demand) & ~np.isnan(rate)) | (empty & (demand == 0) & (rate > 0))
-        demand[better], source[better] = rate[better], other
+    ordered, fall = x[:, AT["order_demand"]], x[:, AT["fall_long"]]
+    better = (np.isnan(demand) & ~np.isnan(ordered)) | ((demand == 0) & (ordered > 0))
+    demand[better], source[better] = ordered[better], FROM_ORDERS
+    # An empty shelf sells nothing whatever the demand, and an order log may be that of one sales channel.
+    understated = ((demand == 0) & (x[:, AT["national_inv"]] <= 0)) | (source == FROM_ORDERS)
+    better = (np.isnan(demand) & ~np.isnan(fall)) | (understated & (fall > 2 * demand))
+    demand[better], source[better] = fall[better], FROM_FALLS
     return demand, source
 
 
@@ -115,7 +117,9 @@ def out_of_stock(x: Floats) -> NDArray[np.bool_]:
     out = x[:, AT["national_inv"]] <= 0
     x = x[out]
     asked_for = (_stated_demand(x) > 0) | (owed(x) > 0) | (x[:, AT["min_bank"]] > 0) | (x[:, AT["reserved_qty"]] > 0)
-    quiet_days = np.fmin(x[:, AT["days_since_stocked"]], x[:, AT["days_since_order"]])
+    empty_for, unordered_for = x[:, AT["days_seen_empty"]], x[:, AT["days_since_order"]]
+    dormant = (empty_for >= DORMANT_DAYS) & ~(unordered_for < DORMANT_DAYS)
+    dormant |= np.isnan(empty_for) & (unordered_for >= _FORGOTTEN_DAYS)
     stocked_lately = (x[:, AT["empty_long"]] < 1) & np.isnan(_stated_demand(x))
-    out[out] = asked_for | (~(quiet_days >= DORMANT_DAYS) & ((daily_demand(x) != 0) | stocked_lately))
+    out[out] = asked_for | (~dormant & ((daily_demand(x) != 0) | stocked_lately))
     return out

@@ -137,6 +137,9 @@ def _merged(name: str, dtype: pl.DataType, added: list[str]) -> pl.Expr:
     column = pl.col(name)
     if name in added:
         return pl.when(column.count() > 0).then(column.sum())
+    if name == "reserved_qty":  # an item's own rows can show that it is each lot's, whatever other items' do
+        own = (column.min() != column.max()) | (column == pl.col("national_inv")).all(ignore_nulls=False)
+        return pl.when(own).then(column.sum()).otherwise(column.max())
     if name == "discontinued":
         return pl.when(column.count() > 0).then(column.fill_null(False).all())
     return column.max() if dtype == pl.Boolean or _QUANTITY.fullmatch(name) else column.drop_nulls().first()

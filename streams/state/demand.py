@@ -12,7 +12,7 @@ import polars as pl
 from redis.asyncio import Redis
 
 from purveyor.models.backorder.memory.orders import Calendar, volume
-from purveyor.models.backorder.memory.replay import order_lines
+from purveyor.models.backorder.memory.replay import LINE, order_lines
 from purveyor.models.backorder.memory.series import DAY, LENGTH
 from purveyor.schemas.settings import Settings
 from purveyor.schemas.tables import RECEIVED_AT
@@ -31,12 +31,9 @@ Line = tuple[str, int, float, float, int, str, str]  # fingerprint, day, units, 
 
 def lines_of(orders: pl.DataFrame) -> list[Line]:
     """From the form of `Batch.table`. When a file of history was uploaded says nothing of when its orders were made."""
-    lines = order_lines(orders.filter(pl.col("dated") | ~pl.col("history")).with_row_index("order"))
+    lines = order_lines(orders.filter(pl.col("dated") | ~pl.col("history")))
     own_time = pl.when(pl.col("dated") | pl.col("order_id").is_null()).then(pl.col("ordered_at").dt.epoch())
-    nth = pl.int_range(pl.len()).over("order", "item_id", "quantity")
-    names = lines.select(
-        "buyer_id", "order_id", own_time, "location", "item_id", "quantity", nth.alias("nth")
-    ).iter_rows()
+    names = lines.select(*LINE, own_time).iter_rows()
     prints = [blake2b(msgspec.msgpack.encode(name), digest_size=8).hexdigest() for name in names]
     weight = (volume(pl.col("quantity").clip(upper_bound=_MOST)) * _PARTS).round().alias("volume")
     figures = lines.select("day", "quantity", weight, pl.col(RECEIVED_AT).dt.epoch("s")).get_columns()

@@ -26,7 +26,7 @@ from tests.faults.versions import generated
 
 PARTITIONS = 6
 _MARGIN = 0.01  # of the threshold; a probability moves by under 1e-5 with the batch that it is in
-_FIRST, _STEP = datetime(1985, 1, 1, 12, tzinfo=UTC), timedelta(days=5)
+_FIRST, _STEP = datetime(1980, 6, 1, 12, tzinfo=UTC), timedelta(days=8)
 _POISON = (b"\xff\x00{", b"[]", b'{"nothing": 1}', b'{"sku": "cut', b"[" * 5000, b"\x00\x00\x00\x00\x07not JSON")
 _ASKING = (topics.SNAPSHOTS, topics.EVENTS, topics.ORDERS, topics.PRODUCTS, topics.PARTICIPATIONS)
 

@@ -10,12 +10,13 @@ from purveyor.models.backorder.alerts.supply import Numbers, Supply
 from purveyor.models.backorder.memory.batch import StockRows
 from purveyor.models.backorder.memory.orders import Calendar
 from purveyor.models.backorder.memory.series import DAY
-from purveyor.models.backorder.snapshots import AT, FROM_ORDERS
+from purveyor.models.backorder.snapshots import AT, FROM_FALLS, FROM_ORDERS
 from purveyor.schemas.settings.backorder import BackorderSettings
 
 _DOUBT = 0.3  # the relative error of a rate, where no past shows how much demand varies
 _TEMPER = 0.9  # a power; a few bulk orders make a measured dispersion too high for most periods
 _LINGERING = 0.3  # further reviews that a spare unit is held for, for each review of demand in a standard deviation
+_NEAR = 2  # a purchase order counts if it is due within this many times the lead time and review
 _CAUTION = 1.5  # a location keeps this many times its demand until its next delivery
 
 
@@ -33,9 +34,8 @@ def order_quantities(rows: StockRows, supply: Supply, calendar: Calendar, settin
         rate * np.where(seasonal, calendar.usual_days(today, days), days) for days in (lead, lead + review)
     )
     in_review = in_all - in_lead
-    dispersion = np.where(
-        np.isnan(x[:, AT["order_dispersion"]]), x[:, AT["fall_dispersion"]], x[:, AT["order_dispersion"]]
-    )
+    by_falls = np.isnan(x[:, AT["order_dispersion"]]) | (supply.source == FROM_FALLS)
+    dispersion = np.where(by_falls, x[:, AT["fall_dispersion"]], x[:, AT["order_dispersion"]])
     doubt = np.where(np.isnan(dispersion), _DOUBT, 0)
     lead_variance, review_variance = (
         np.fmax(dispersion, 1) ** _TEMPER * mean + (doubt * mean) ** 2 for mean in (in_lead, in_review)
@@ -61,14 +61,20 @@ def order_quantities(rows: StockRows, supply: Supply, calendar: Calendar, settin
     wanted = np.full(len(rows), np.nan)
     wanted[known] = gammaincinv((mean * mean / variance)[known], level[known]) * (variance / mean)[known]
     wanted = np.where(supply.minimum > 0, np.maximum(wanted, mean + supply.minimum), wanted)
-    return np.asarray(np.round(wanted + supply.owed - supply.stock - supply.incoming).clip(min=0))
+    coming = np.bincount(supply.rows, supply.quantities * (supply.days <= _NEAR * (lead + review)[supply.rows]), len(x))
+    missing = supply.owed - supply.stock - coming
+    return np.asarray(np.maximum(np.round(wanted + missing), np.ceil((supply.minimum + missing).round(3))).clip(min=0))
 
 
 def in_packs(quantity: float, min_order: float | None, pack_size: float | None) -> float:
     if not quantity:
         return 0.0
     quantity = max(quantity, min_order or 0)
-    return round(float(np.ceil(round(quantity / pack_size, 9))) * pack_size, 9) if pack_size else quantity
+    return (
+        round(float(np.ceil(round(quantity / pack_size, 9))) * pack_size, 9)
+        if pack_size and pack_size > 1e-9
+        else quantity
+    )
 
 
 def balances(supply: Supply, firing: NDArray[np.bool_], settings: BackorderSettings) -> Numbers:

@@ -60,7 +60,7 @@ def alerts(
         _listed(left - supply.lead, 3),
         _listed(quantity),
         _expedited(supply, left),
-        map(reasons.missing, np.isnan(demand).tolist(), np.isnan(supply.lead).tolist()),
+        _notes(scored, quantity),
     )
     return list(_messages(scorer, memory, zip(*columns, strict=True)))
 
@@ -97,6 +97,20 @@ def closing(scorer: BackorderScorer, sku: str, location: str | None, status: Sta
     return _essentials(scorer, sku, location, status.changed_at, CLOSED, status, 0.0, [why])
 
 
+def mark_stale(alert: Alert, silence: float, *, ended: bool) -> None:
+    """After so many seconds without a snapshot. Nothing is ordered for an item that has `ended`."""
+    alert["stale"] = True
+    alert["reasons"].insert(0, f"No snapshot for {reasons.counted(silence // DAY, 'day')}")
+    if ended:
+        alert |= {
+            "status": "resolved",
+            "severity": SEVERITIES[CLOSED],
+            "order_quantity": None,
+            "transfer": None,
+            "note": None,
+        }
+
+
 def _essentials(
     scorer: BackorderScorer,
     sku: str,
@@ -128,7 +142,7 @@ def _reasons(scorer: BackorderScorer, scored: Scored, level: NDArray[Any]) -> li
     """Only alerts have reasons, and rows that a reader might expect to be one."""
     x, supply = scored.rows.x, scored.supply
     said: list[list[str]] = [[] for _ in range(len(x))]
-    dormant = (supply.stock <= 0) & ~scored.out_of_stock & (x[:, AT["days_since_stocked"]] >= DORMANT_DAYS)
+    dormant = (supply.stock <= 0) & ~scored.out_of_stock & (x[:, AT["days_seen_empty"]] >= DORMANT_DAYS)
     for row in np.flatnonzero(dormant).tolist():
         said[row] = [f"Empty for {DORMANT_DAYS} days or more, with no sign of demand"]
     for row in np.flatnonzero(scored.rows.retired).tolist():
@@ -155,6 +169,16 @@ def _reasons(scorer: BackorderScorer, scored: Scored, level: NDArray[Any]) -> li
     for row in np.flatnonzero(level > np.maximum(scored.calls, CLOSED)).tolist():
         said[row].append("Held until the recovery is clear and lasts")
     return said
+
+
+def _notes(scored: Scored, quantity: NDArray[Any]) -> list[str | None]:
+    supply = scored.supply
+    notes = list(map(reasons.missing, np.isnan(supply.demand).tolist(), np.isnan(supply.lead).tolist()))
+    for row in np.flatnonzero(scored.out_of_stock & (quantity == 0) & (supply.incoming == 0)).tolist():
+        notes[row] = "It sells so slowly that the service level needs no stock. Set min_bank to hold some."
+    for row, orders in scored.on_order.items():
+        notes[row] = " ".join(filter(None, (notes[row], orders.note))) or None
+    return notes
 
 
 def _expedited(supply: Supply, left: NDArray[Any]) -> list[str | None]:

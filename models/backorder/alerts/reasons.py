@@ -196,7 +196,7 @@ def delivery(quantity: float, order_id: str | None, due: date | None, overdue: b
 def missing(demand: bool, lead_time: bool) -> str | None:
     """What to publish, for the advice that cannot be given without it."""
     notes = [
-        "Demand is unknown: publish orders, sales_1_month, or this item's stock on more than one day." * demand,
+        "Demand is unknown: publish sales_1_month, orders for this location, or its stock on a second day." * demand,
         "Lead time is unknown: publish lead_time here or on items, or set backorder.lead_time_days." * lead_time,
     ]
     return " ".join(filter(None, notes)) or None

@@ -17,9 +17,10 @@ DOUBTFUL = -2  # an open alert closes after a wait
 SAFE = -3
 
 _WAIT = DAY / 2
-_SWING = 4 * DAY  # a risk that returns within this time is a swing
-_HELD = 1.5  # swings
+_SWING = 4, 15  # days, at least and at most; a risk that is back after one snapshot within so long is a swing
+_HELD = 1.5  # swings; a long one is held for half of its time and two days
 
+RHYTHMIC = 3  # readings, from which an item's silence may be measured against its location's snapshots
 _UNKNOWN_RHYTHM = 12  # days
 _LEAST_SILENCE = 21  # days, before an alert is closed
 
@@ -45,12 +46,16 @@ class Status:
             return "closed"
         return "opened" if not self.previous else "worsened" if self.level > self.previous else "eased"
 
-    def observe(self, call: int, at: float) -> bool:
+    def observe(self, call: int, at: float, days_between: float) -> bool:
         """Take in a new snapshot, and say whether the level changed. `call` is a level, or NEAR, DOUBTFUL or SAFE."""
+        since_peak = at - self.peak_at
+        lately = since_peak <= DAY * (
+            min(2.2 * days_between, _SWING[1]) if 2.2 * days_between > _SWING[0] else _SWING[0]
+        )
         corrected = at == self.risky_at and call < self.peak and not self.dipped  # the same count, with other figures
-        if call >= self.peak or corrected or at - self.peak_at > _SWING:
-            if call > CLOSED and self.dipped and 0 < at - self.peak_at <= _SWING:
-                self.held_until = at + _HELD * (at - self.peak_at)
+        if call >= self.peak or corrected or not lately:
+            if call > CLOSED and self.dipped and lately and since_peak > 0:
+                self.held_until = at + min(_HELD * since_peak, since_peak / 2 + 2 * DAY)
             self.peak, self.peak_at, self.dipped = max(call, CLOSED), at, False
         else:
             self.dipped = True

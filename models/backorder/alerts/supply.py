@@ -1,7 +1,7 @@
 """Stock and deliveries against demand over time, and the plain rule that follows. A delivery helps once it arrives."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,20 +12,33 @@ from purveyor.schemas.inputs import PurchaseOrder
 from purveyor.schemas.settings.backorder import BackorderSettings
 
 Numbers = NDArray[np.float64]
-OnOrder = Mapping[int, Sequence[PurchaseOrder]]  # open purchase orders, by row
+
+_ABANDONED = 90  # days overdue; such an order has most likely come or been cancelled without anyone saying so
+
+
+class OpenOrders(NamedTuple):
+    counted: list[PurchaseOrder]
+    note: str | None  # of one that is not
+
+
+OnOrder = Mapping[int, OpenOrders]  # by row
 
 
 def outstanding(order: PurchaseOrder) -> float:
     return max(0.0, order.quantity - (order.received or 0))
 
 
-def open_orders(orders: Sequence[PurchaseOrder], location: str | None, sole: bool) -> list[PurchaseOrder]:
+def open_orders(orders: Iterable[PurchaseOrder], location: str | None, sole: bool, at: float) -> OpenOrders:
     """Those of a SKU's orders that will come to this location. `sole` says that the SKU is stocked at no other."""
-    return [
-        order
-        for order in orders
-        if outstanding(order) and ((order.location or None) == location or (sole and not (order.location and location)))
-    ]
+    counted, note = [], None
+    for order in filter(outstanding, orders):
+        if (order.location or None) != location and not (sole and not (order.location and location)):
+            note = note if order.location else f"Purchase order {order.order_id} has no location, and is not counted."
+        elif order.due_at and order.due_at.timestamp() < at - _ABANDONED * DAY:
+            note = f"Purchase order {order.order_id} is over {_ABANDONED} days overdue, and is not counted."
+        else:
+            counted.append(order)
+    return OpenOrders(counted, note)
 
 
 class Supply:
@@ -47,7 +60,7 @@ class Supply:
         self.lead: Numbers = np.where(np.isnan(lead), settings.lead_time_days or np.nan, lead)  # NaN where unknown
         self.window: Numbers = np.maximum(np.nan_to_num(self.lead, nan=settings.horizon_days or 28), 1)
 
-        listed = [(row, order) for row, orders in on_order.items() for order in orders]
+        listed = [(row, order) for row, orders in on_order.items() for order in orders.counted]
         rows = np.array([row for row, _ in listed], np.intp)
         quantities = np.array([outstanding(order) for _, order in listed], np.float64)
         due = np.array([order.due_at.timestamp() if order.due_at else np.nan for _, order in listed], np.float64)

@@ -3,16 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from purveyor.models.backorder.alerts import advice, message
 from purveyor.models.backorder.alerts.message import Alert
-from purveyor.models.backorder.alerts.reasons import counted
 from purveyor.models.backorder.alerts.scorer import BackorderScorer, Scored
-from purveyor.models.backorder.alerts.status import CLOSED, Status, patience
+from purveyor.models.backorder.alerts.status import CLOSED, RHYTHMIC, Status, patience
 from purveyor.models.backorder.alerts.supply import open_orders
 from purveyor.models.backorder.memory.batch import Catalogue, Memory, StockRows
 from purveyor.models.backorder.memory.orders import Calendar
@@ -21,7 +20,6 @@ from purveyor.models.backorder.memory.series import DAY, POINT, Series
 from purveyor.models.backorder.snapshots import AT
 from purveyor.schemas.inputs import PurchaseOrder
 
-_RHYTHMIC = 3  # readings, from which an item's silence may be measured against its location's snapshots
 _values = attrgetter(*Status.__slots__)
 
 
@@ -52,6 +50,14 @@ class Judgement:
     current: dict[int, Alert] = field(default_factory=dict)  # for the items that are open or were, and any asked for
 
 
+class _Event(NamedTuple):
+    item: int
+    row: int | None  # of those that were scored
+    status: Status
+    cause: int | None
+    stamp: Any
+
+
 class Tracking:
     """Its methods bring the statuses in the records up to date."""
 
@@ -59,9 +65,7 @@ class Tracking:
         self._scorer, self.records, self._around = scorer, records, around
         self._orders = Series.unpack([*around.ordered_here, *around.ordered_anywhere])
         self._statuses: dict[int, Status] = {}
-        self._events: list[
-            tuple[int, int | None, Status, int | None, Any]
-        ] = []  # item, scored row, status, cause, stamp
+        self._events: list[_Event] = []
 
     def observe(self, new: Incoming) -> Judgement:
         """Take in snapshots."""
@@ -74,10 +78,13 @@ class Tracking:
         watched = self.records.marks["status"]["level"] > CLOSED
         watched[items[scored.calls > CLOSED]] = True
         rows, newest = np.flatnonzero(watched[items]), {}
-        facts = (values[rows].tolist() for values in (items, scored.calls, scored.rows.at, scored.rows.retired, fresh))
-        for row, item, call, at, retired, cause in zip(rows.tolist(), *facts, strict=True):
+        times, gaps = scored.rows.at, scored.rows.x[:, AT["days_between"]]
+        # The last snapshot of an item that fell silent may be published again.
+        ended = scored.rows.retired | (self.records.marks["clock"][items] - times > patience(gaps)[1])
+        facts = (values[rows].tolist() for values in (items, scored.calls, times, gaps, ended, fresh))
+        for row, item, call, at, gap, is_ended, cause in zip(rows.tolist(), *facts, strict=True):
             status, newest[item] = self._status(item), row
-            if status.close(at) if retired else status.observe(call, at):
+            if status.close(at) if is_ended else status.observe(call, at, gap):
                 self._note(item, row, cause, new.stamps[cause])
         return self._judgement(scored, newest, message.DISCONTINUED if new.dated.all() else "Retired")
 
@@ -93,7 +100,7 @@ class Tracking:
         scored = self._score(records.newest(items), items)
         at, (stale_after, closed_after) = scored.rows.at, patience(scored.rows.x[:, AT["days_between"]])
         clock = np.array([clocks.get(place, 0) for place in scored.rows.locations], np.float64)
-        rhythmic = np.bincount(records.readings.items, minlength=len(records))[items] >= _RHYTHMIC
+        rhythmic = np.bincount(records.readings.items, minlength=len(records))[items] >= RHYTHMIC
         behind = rhythmic & ~records.heads["repeated"][items] & (clock - at > stale_after)
         behind &= marks["clock"][items] - at <= closed_after
         marks["clock"][items[behind]] = np.maximum(clock, marks["clock"][items])[behind]
@@ -110,11 +117,7 @@ class Tracking:
         judgement = self._judgement(scored, newest, "It has no recent snapshot")
         for item, row in newest.items():
             if silence[row] > stale_after[row]:
-                alert = judgement.current[item]
-                alert["stale"] = True
-                alert["reasons"].insert(0, f"No snapshot for {counted(silence[row] // DAY, 'day')}")
-                if ended[row]:
-                    alert["order_quantity"] = None
+                message.mark_stale(judgement.current[item], silence[row], ended=ended[row])
         return judgement
 
     def _score(self, rows: StockRows, items: NDArray[np.intp]) -> Scored:
@@ -124,7 +127,7 @@ class Tracking:
             ordered = np.where(np.array(first)[items] + DAY <= rows.at, items, items + len(self.records))
         self._memory = Memory(self.records.readings, self._orders, around.calendar, around.catalogue)
         on_order = {
-            row: open_orders(list(orders.values()), rows.locations[row], around.sole[items[row]])
+            row: open_orders(orders.values(), rows.locations[row], around.sole[items[row]], rows.at[row])
             for row, sku in enumerate(rows.skus.tolist() if around.purchases else ())
             if (orders := around.purchases.get(sku))
         }
@@ -141,7 +144,7 @@ class Tracking:
     def _note(self, item: int, row: int | None, cause: int | None, stamp: Any = None) -> None:
         if stamp is None:
             stamp = 0 if row is None else self.records.marks["stamp"][item]
-        self._events.append((item, row, replace(self._statuses[item]), cause, stamp))
+        self._events.append(_Event(item, row, replace(self._statuses[item]), cause, stamp))
 
     def _judgement(self, scored: Scored, newest: dict[int, int], why_gone: str) -> Judgement:
         records, judgement = self.records, Judgement()
@@ -156,7 +159,7 @@ class Tracking:
             written = dict(
                 zip(wanted, message.alerts(self._scorer, part, self._memory, [*wanted.values()]), strict=True)
             )
-        marks = records.marks[[event[0] for event in self._events]].astype(MARK)
+        marks = records.marks[[event.item for event in self._events]].astype(MARK)
         for place, (item, row, status, cause, stamp) in enumerate(self._events):
             marks["stamp"][place], marks["status"][place] = stamp, _values(status)
             if row is None:

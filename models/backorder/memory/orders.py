@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from purveyor.models.backorder.memory.readings import ratio
@@ -19,7 +20,8 @@ FORESIGHT = YEAR // 2  # days; the season further ahead would rest on days that 
 _KEPT, _SHARES = 0.5 ** (1 / np.array([180, 25])), np.array([1, 4])
 _DOUBT = 30  # a week whose volume is usually this much is trusted by half
 _ONE_YEAR = 0.7  # the trust in a season that has been seen once
-_QUIET = 7  # days without any order, after which the log is taken to have stopped
+_LONGEST_GAP = 62  # days, between the days that a log usually has orders on
+_WEEKEND = 3  # days
 _LEAD_IN = 28  # days, at most, before an item's first order that count as days without one
 
 
@@ -33,10 +35,13 @@ class Calendar:
 
     def __init__(self, volumes: Mapping[int, float]) -> None:
         self.days = np.array(sorted(volumes), np.int64)
-        self._first = int(self.days[0]) - _QUIET if volumes else 0
+        self._first = int(self.days[0]) - _LONGEST_GAP if volumes else 0
+        # For each of those days, the log's usual gap until then. A log may be summed up by the week or the month.
+        gaps = pl.Series(self.days).diff().rolling_median(9, min_samples=1).fill_null(7)
+        self.gaps: NDArray[np.int64] = gaps.clip(1, _LONGEST_GAP).cast(pl.Int64).to_numpy()
         daily = np.zeros(int(self.days[-1]) - self._first + 1 if volumes else 1)
         daily[self.days - self._first] = [volumes[day] for day in self.days.tolist()]
-        self._season = _season(daily)
+        self._season = _season(daily) if volumes and np.median(self.gaps) <= 7 else np.ones(len(daily) + YEAR)
         self._total = np.r_[0, self._season.cumsum()]
         days = self._season.tolist()
         self._decayed = np.array([_running(days, kept) for kept in _KEPT.tolist()]).T
@@ -70,7 +75,7 @@ def _season(daily: NDArray[np.float64]) -> NDArray[np.float64]:
 
     def mean_around(reach: int) -> NDArray[np.float64]:
         total, day = np.r_[0, daily.cumsum()], np.arange(len(daily))
-        start, end = np.maximum(day - reach, min(_QUIET - 3, len(daily) - 1)), np.minimum(day + reach + 1, len(daily))
+        start, end = np.maximum(day - reach, _LONGEST_GAP - 3), np.minimum(day + reach + 1, len(daily))
         return np.asarray((total[end] - total[start]) / np.maximum(end - start, 1))
 
     week, year = mean_around(3), mean_around(FORESIGHT - 1)
@@ -95,9 +100,11 @@ def summary(at: NDArray[Any], stock: Floats, orders: Window, readings: Window, c
     # The time before the first order in view counts too, or one order yesterday would be one order a day.
     lead_in = np.where(orders.count > 1, np.minimum(spacing / 2, _LEAD_IN), _LEAD_IN)
     lead_in = np.where(orders.count == LENGTH, spacing / 2, lead_in).astype(np.int64)
-    start = np.maximum(today - oldest - lead_in, calendar.days[0] - 3)
-    logged = calendar.days[np.maximum(calendar.days.searchsorted(today) - 1, 0)]
-    end = np.minimum(today, logged + _QUIET)
+    latest = np.maximum(calendar.days.searchsorted(today) - 1, 0)
+    logged, gap = calendar.days[latest], calendar.gaps[latest]
+    # A day of the log stands for the gap around it. What lies outside the log is unknown, not quiet.
+    start = np.maximum(today - oldest - lead_in, calendar.days[0] - gap // 2)
+    end = np.maximum(logged + (gap + 1) // 2, np.minimum(today, logged + _WEEKEND))
 
     exposure = calendar.exposure(start, end, today)
     exposure = np.maximum(exposure - _lost(today, start, end, stock, age, readings, calendar), 0.1 * exposure)
@@ -108,7 +115,6 @@ def summary(at: NDArray[Any], stock: Floats, orders: Window, readings: Window, c
     rate = np.where(orders.count > 0, ratio(weighted.sum(axis=1), exposure), np.nan)
     # The variance of a sum of daily orders is their mean square less their squared mean, over the usual gap.
     size = ratio((weighted * orders.value / season).sum(axis=1), weighted.sum(axis=1))
-    gap = np.diff(calendar.days, prepend=calendar.days[0] - 1)[np.maximum(calendar.days.searchsorted(today) - 1, 0)]
     return {
         "order_rate": rate,
         "order_demand": (rate * calendar.usual_days(today, 28) / 28).astype(np.float32),

@@ -69,7 +69,7 @@ def summary(stock: Floats, earlier: Window) -> dict[str, Floats]:
         "days_since_delivery": days_since(delivered, end_age),
         "days_since_fall": days_since(taken > 0, end_age),
         "days_since_empty": days_since(valid & ~stocked, earlier.age),
-        "days_since_stocked": days_since(stocked, earlier.age),
+        "days_seen_empty": days_since(stocked, end_age),
         "days_between": ratio(span, earlier.count.astype(np.float32)),
     }
 

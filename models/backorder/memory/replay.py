@@ -15,6 +15,8 @@ from purveyor.models.backorder.snapshots import AT, MEMORY, STATED
 from purveyor.schemas import topics
 from purveyor.schemas.tables import Tables, table_of, to_messages
 
+LINE = ("buyer_id", "order_id", "location", "item_id", "quantity", "nth")  # an order may have two lines alike
+
 _SLICE = 100_000  # rows
 _PLACE = pl.col("location").fill_null("")
 
@@ -41,6 +43,8 @@ class Replay:
         self._items = _lives(self._places, self._at, rows["retired"].to_numpy())
         alive = ~rows["retired"].to_numpy()
         readings = Series.of(self._items[alive], self._at[alive], rows["stock"].to_numpy()[alive])
+
+        self.clocks: dict[str, float] = dict(rows.group_by("location").agg(pl.max("at")).iter_rows())  # the newest
 
         # Whether the SKU had been seen at no other location by then.
         firsts = rows.group_by("sku", "place").agg(pl.col("at").min())
@@ -87,12 +91,15 @@ def with_memory(tables: Tables) -> pl.DataFrame:
 
 
 def order_lines(orders: pl.DataFrame) -> pl.DataFrame:
-    """The dated lines that ask for something, with `item_id`, `location`, `day` and `quantity`."""
+    """The dated lines that ask for something, with `day`. Of those that agree in time and LINE, only one."""
     return (
-        orders.with_columns(location=_PLACE, day=pl.col("ordered_at").dt.epoch("s") // DAY)
+        orders.with_row_index("order")
+        .with_columns(location=_PLACE, day=pl.col("ordered_at").dt.epoch("s") // DAY)
         .explode("lines")
         .unnest("lines")
         .filter(pl.col("quantity") > 0, pl.col("day").is_not_null())
+        .with_columns(nth=pl.int_range(pl.len()).over("order", "item_id", "quantity"))
+        .unique((*LINE, "ordered_at"), keep="first", maintain_order=True)
     )
 
 

@@ -5,7 +5,7 @@ import openpyxl
 import polars as pl
 import pytest
 
-from purveyor.models.backorder.scoring import score
+from purveyor.models.backorder.scoring import latest, score
 from purveyor.schemas import topics
 from purveyor.schemas.outputs import BackorderAlert
 from purveyor.schemas.settings import Settings
@@ -101,7 +101,7 @@ def test_orders_reach_about_the_service_level(rate, level):
 
 
 def test_days_out_of_stock_and_later_orders_do_not_count_as_demand():
-    stocks = [{"national_inv": 0 if at >= -30 else 500, "as_of": day(at)} for at in range(-60, 1)]
+    stocks = [{"national_inv": max(0, -10 * (at + 30)), "as_of": day(at)} for at in range(-60, 1)]
     others = ordered([5] * 60, "b")
     *_, alert = advise(*stocks, orders=[*ordered([10] * 30 + [0] * 30), *others, *ordered([999], end=5)])
     assert alert.daily_demand == pytest.approx(10, rel=0.15)
@@ -138,3 +138,43 @@ def test_the_buy_list_is_by_supplier_with_totals_and_has_items_that_are_not_yet_
         ("Total", None, 4500),
     ]
     assert book["Buy list"]["B2"].data_type == "s" and book["Other alerts"]["B2"].value == "E"
+
+
+@pytest.mark.parametrize("last", [1, 15, 29])
+def test_a_monthly_log_gives_the_monthly_rate_and_a_repeat_counts_once(last):
+    orders = ordered(([300] + [0] * 29) * 23 + [300], end=1 - last)
+    (alert,) = advise({"national_inv": 500, "as_of": START}, orders=orders * 2)
+    assert alert.daily_demand == pytest.approx(10, rel=0.07)
+
+
+def test_a_source_that_plainly_understates_demand_is_passed_over():
+    falling = [{"national_inv": 20 - 10 * at, "as_of": day(at)} for at in range(-20, 1)]
+    assert advise(*falling, orders=ordered([1] + [0] * 14))[-1].daily_demand == 10
+    (alert,) = advise({"national_inv": 10, "sales_1_month": 0, "as_of": START}, orders=ordered([30] * 40))
+    assert alert.daily_demand == pytest.approx(30, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("order", "said"),
+    [
+        (purchase(1000, 200), "PO-200"),
+        (purchase(1000, -700), "overdue"),
+        (purchase(1000, 3, location=None), "no location"),
+    ],
+)
+def test_a_purchase_order_that_cannot_be_counted_on_is_named_and_holds_no_order_back(order, said):
+    rows = (TEN_A_DAY | {"national_inv": 100, "location": place} for place in "ab")
+    alert, _ = advise(*rows, purchase_orders=[{"location": "a"} | order])
+    assert alert.order_quantity > 0 and said in (alert.note or alert.expedite)
+
+
+def test_a_fraction_that_is_owed_is_ordered():
+    assert advise({"national_inv": -0.4, "sales_1_month": 0.1, "lead_time": 2})[0].order_quantity == 1
+
+
+def test_an_item_that_stopped_reporting_is_neither_ordered_nor_drawn_on():
+    gone = [TEN_A_DAY | {"sku": "gone", "location": "a", "national_inv": 0, "as_of": day(at)} for at in (-99, -98, -97)]
+    old = TEN_A_DAY | {"location": "b", "national_inv": 9000, "as_of": day(-400)}
+    table = snapshots(*gone, old, TEN_A_DAY | {"location": "a", "national_inv": 0})
+    first, _, last = latest(None, {topics.SNAPSHOTS.name: table}, Settings())
+    assert (first["stale"], first["order_quantity"], last["transfer"]) == (True, None, None)

@@ -59,7 +59,7 @@ def test_a_correction_counts_at_once_and_a_repeat_not_at_all():
     stream = Stream()
     assert [stream.send(counts(stock)) for stock in (0, 0, 200, 200, 0)] == [[OPENED], [], [CLOSED], [], [OPENED]]
     assert len({alert["id"] for alert in stream.changes}) == 3
-    series = counts(5000, 0, 5000, 80, step=7, start=7)
+    series = counts(5000, 0, 5000, 80, step=10, start=20)
     assert len(stream.send(series)) == 4 and not stream.send(series)
 
 
@@ -73,9 +73,9 @@ def test_an_empty_shelf_is_a_fact_until_it_is_dormant(model):
     stream = Stream(model())
     assert stream.send(counts(0, in_transit_qty=9000)) == [OPENED]
     assert stream.open["a"]["out_of_stock"]
-    stocks = counts(900, 800, *[0] * 10, step=7, sku="b", sales_1_month=None)
+    stocks = counts(900, 800, *[0] * 11, step=7, sku="b", sales_1_month=None)
     assert stream.send(stocks)[-1] == CLOSED
-    assert stream.changes[-1]["as_of"] == day(70) and "Empty for 60 days" in stream.changes[-1]["reasons"][0]
+    assert stream.changes[-1]["as_of"] == day(77) and "Empty for 60 days" in stream.changes[-1]["reasons"][0]
 
 
 def test_a_retired_item_closes_and_forgets_its_past():
@@ -114,3 +114,19 @@ def test_history_that_comes_later_raises_the_alert_that_it_calls_for():
     assert not stream.send(counts(50, 40, 30, sales_1_month=None), history=True)
     assert stream.sweep() == [OPENED]
     assert "Stock has been falling by 10 units a day" in stream.open["a"]["reasons"]
+
+
+def test_an_item_is_not_dormant_because_its_snapshots_are_far_apart():
+    stream = Stream()
+    assert stream.send(counts(200, 100, 0, step=91, sales_1_month=None))[-1][1] == "critical"
+
+
+def test_a_weekly_swing_is_held_too():
+    assert len(Stream().send(counts(*[80, 200] * 10, step=7))) == 3
+
+
+def test_a_silent_items_last_snapshot_does_not_reopen_its_alert():
+    stream = Stream()
+    stream.send(counts(0, 0, 0))
+    assert stream.sweep(clocks={None: day(40).timestamp()}) == [CLOSED]
+    assert not stream.send(counts(0, 0, 0))
