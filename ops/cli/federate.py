@@ -34,7 +34,9 @@ def _federated(settings: "Settings", roster: Path | None, key: Path | None = Non
     return settings.model_copy(update={"federation": settings.federation.model_copy(update=flags)})
 
 
-def _attend(settings: "Settings", role: str, name: str | None, work: Coroutine[Any, Any, T]) -> T:
+def _attend(
+    settings: "Settings", role: str, name: str | None, work: Coroutine[Any, Any, T], endless: bool = False
+) -> T:
     """Do the work as a process that has metrics and health checks, and that signs off when it is told to stop."""
     from purveyor.ops.cli import reaching
     from purveyor.streams.monitoring.reporter import Reporter
@@ -48,7 +50,7 @@ def _attend(settings: "Settings", role: str, name: str | None, work: Coroutine[A
 
     reaching.run(settings, until_signal(attended()))
     if not results:
-        raise typer.Exit
+        raise typer.Exit(0 if endless else 130)  # a script must not take a run that was stopped for one that ended
     return results[0]
 
 
@@ -149,7 +151,7 @@ def coordinate(
             except (NotEnoughData, RunFailed) as error:
                 terminal.err.print(str(error))
 
-    _attend(settings, "coordinator", None, run_after_run() if repeat else one_run(fresh))
+    _attend(settings, "coordinator", None, run_after_run() if repeat else one_run(fresh), repeat)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 import json
 from base64 import urlsafe_b64decode
+from copy import deepcopy
 from dataclasses import replace
 
 import msgspec
@@ -8,6 +9,7 @@ import pytest
 
 from purveyor.models.backorder.coordinator import contributors, plan
 from purveyor.models.backorder.training import simulate
+from purveyor.models.federated.rounds import Update
 from purveyor.schemas import limits
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.federation import MOST_MASKING, MOST_PARTIES, Envelope, Reply
@@ -63,11 +65,48 @@ def test_parties_can_die_at_any_step_and_come_back(tmp_path, phase, dead, summed
     if summed:
         alone = Rehearsal(tmp_path / "alone").until(1).run.coordinator
         updates = [rehearsal.parties[name]._party.answer(alone.task) for name in summed]
-        alone.advance_by_sum(type(updates[0]).total(updates), summed)
+        alone.advance_by_sum(Update.total(updates), summed)
         np.testing.assert_array_equal(rehearsal.run.coordinator.public["weights"], alone.public["weights"])
     for name in ALL[:dead]:
         rehearsal.restart(name)
     assert rehearsal.until(END).run.call().heard == ALL
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_whoever_is_absent_or_restarts_every_sum_is_exact_and_the_run_ends(tmp_path, seed):
+    rng, rehearsal, updates = np.random.default_rng(seed), Rehearsal(tmp_path, rounds=8).until(1), {}
+    for _ in range(200):
+        run = rehearsal.run
+        if run.coordinator.task.stage != "train":
+            break
+        for name in ALL:
+            if (luck := rng.random()) < 0.06:
+                rehearsal.restart(name)
+            if luck < 0.85:
+                run.receive(rehearsal.reply(name))
+            if name in run.answers and run.saved.phase == "update" and (party := rehearsal.parties[name]._party):
+                updates[name] = party.answer(run.coordinator.task)
+        if not run.can_close:
+            run.lapse()
+            continue
+        expected = deepcopy(run.coordinator)
+        run.close_step()
+        if run.saved.round > expected.round and (heard := run.saved.heard):
+            expected.advance_by_sum(Update.total([updates[name] for name in heard]), heard)
+            np.testing.assert_array_equal(run.coordinator.public["weights"], expected.public["weights"])
+            assert len(heard) >= 3
+    assert rehearsal.run.saved.round == 9 and not refusals(rehearsal.run)
+
+
+@pytest.mark.parametrize("round", [0, 1, 4], ids=["survey", "gradient", "validation"])
+def test_a_masked_update_of_random_words_does_not_stop_the_coordinator(tmp_path, round):
+    rehearsal = Rehearsal(tmp_path).until(round, "update")
+    run, words = rehearsal.run, np.prod(rehearsal.run.coordinator.shape) + 1
+    noise = msgspec.msgpack.encode(Answer(masked=np.random.default_rng(0).bytes(4 * words)))
+    run.receive(write_reply(rehearsal.members["party-1"], Reply(run=run.saved.run, step=run.saved.step), noise))
+    model = rehearsal.until(END).run.coordinator.model()
+    assert all(np.isfinite(tensor).all() for tensor in model.tensors.values())
+    assert len(model.to_bytes()) < limits.MESSAGE_BYTES / 2
 
 
 def test_a_latecomer_is_taken_in_and_an_absentee_is_no_contributor(tmp_path):
