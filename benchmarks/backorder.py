@@ -129,7 +129,7 @@ def clinics() -> Iterator[Line]:
 
 
 def options_table() -> Iterator[Line]:
-    for name, value in ("aggregation", "trimmed-mean"), ("aggregation", "median"), ("epsilon", 8), ("epsilon", 2):
+    for name, value in ("aggregation", "trimmed-mean"), ("aggregation", "median"):
         yield f"`{name} = {value}`", *quality(ours(kaggle()[0], Settings(federation={name: value}), parties=5))
 
 

@@ -19,13 +19,15 @@ from purveyor.models.model_file import ModelFile
 from purveyor.ops.servers.kafka import Kafka
 from purveyor.streams.federation.roster import generate_key
 
-SCENARIOS = {  # the aggregation, and what the first party does
-    "Secure, all honest": ("secure", "1"),
-    "Secure, one killed at round 75": ("secure", "killed"),
-    "Secure, one flips and scales by 100": ("secure", "-100"),
-    "`mean`, all honest": ("mean", "1"),
-    "`mean`, one scales by 100": ("mean", "100"),
-    "`mean`, one flips and scales by 100": ("mean", "-100"),
+TRUSTED = ("aggregation=mean", "trust_coordinator=true")
+SCENARIOS = {  # what the first party does, and everybody's settings
+    "Secure, all honest": ("1",),
+    "Secure, one killed at round 75": ("killed",),
+    "Secure, `epsilon = 8`": ("1", "epsilon=8"),
+    "Secure, `epsilon = 2`": ("1", "epsilon=2"),
+    "`mean`, all honest": ("1", *TRUSTED),
+    "`mean`, one scales by 100": ("100", *TRUSTED),
+    "`mean`, one flips and scales by 100": ("-100", *TRUSTED),
 }
 
 
@@ -38,7 +40,7 @@ def write_roster(folder: Path, parties: Collection[str]) -> Path:
 
 
 def over_kafka(
-    shares: Mapping[str, pl.DataFrame], scenarios: Mapping[str, tuple[str, str]]
+    shares: Mapping[str, pl.DataFrame], scenarios: Mapping[str, tuple[str, ...]]
 ) -> Iterator[tuple[str, ModelFile, float, float]]:
     """Each scenario's model, the seconds from starting the processes to the coordinator's exit, and their CPU time."""
     with ExitStack() as stack:
@@ -47,20 +49,19 @@ def over_kafka(
         write_roster(folder, shares)
         for name, rows in shares.items():
             rows.write_parquet(folder / f"{name}.parquet")
-        for title, (aggregation, conduct) in scenarios.items():
+        for title, (conduct, *chosen) in scenarios.items():
             start, before = monotonic(), os.times()
-            model = _run(folder, address, list(shares), aggregation, conduct)
+            model = _run(folder, address, list(shares), conduct, chosen)
             yield title, model, monotonic() - start, sum(os.times()[2:4]) - sum(before[2:4])
 
 
-def _run(folder: Path, address: str, names: list[str], aggregation: str, conduct: str) -> ModelFile:
+def _run(folder: Path, address: str, names: list[str], conduct: str, chosen: list[str]) -> ModelFile:
     shared = [
         f"--kafka={address}",
         f"--data={folder}",
         f"--prefix=bench-{token_hex(4)}.",
         f"--roster={folder}/roster.toml",
-        f"--set=federation.aggregation={aggregation}",
-        f"--set=federation.trust_coordinator={aggregation != 'secure'}",
+        *(f"--set=federation.{setting}" for setting in chosen),
     ]
     with ExitStack() as stack:
 

@@ -138,9 +138,12 @@ async def _collect(
         if lapsed or shown != (run.present, run.stalled):
             shown = run.present, run.stalled
             await announce()
+        was_idle = run.saved.idle
         for partition, records in await reader.poll(min(max(until - monotonic(), 0), 1)):
             for record in records:
                 run.receive(record.value)
             run.saved.offsets[partition] = records[-1].offset + 1
+        if was_idle and not run.saved.idle:  # the other trainers have yet to start and read their archives
+            silence, until = settings.deadline, monotonic() + deadline
         if not closing and run.can_close:
             until, closing, run.stalled = monotonic() + deadline, True, False

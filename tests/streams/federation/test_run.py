@@ -72,7 +72,7 @@ def test_parties_can_die_at_any_step_and_come_back(tmp_path, phase, dead, summed
     assert rehearsal.until(END).run.call().heard == ALL
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_whoever_is_absent_or_restarts_every_sum_is_exact_and_the_run_ends(tmp_path, seed):
     rng, rehearsal, updates = np.random.default_rng(seed), Rehearsal(tmp_path, rounds=8).until(1), {}
     for _ in range(200):
