@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,7 @@ def _risk_cells(result: SheetResult) -> SheetResult:
 
 def _risk_rows(results: Iterable[SheetResult]) -> Iterable[SheetRow]:
     rows = (tuple(map(_risk_cells(result).get, _RISK + _ORIGIN + _ADVICE)) for result in results)
-    return sorted(rows, key=lambda row: -row[_RISK.index("probability")])
+    return sorted(rows, key=itemgetter(_RISK.index("probability")), reverse=True)
 
 
 def _alert_rows(results: Iterable[SheetResult]) -> Iterable[SheetRow]:

@@ -12,7 +12,8 @@ from purveyor.schemas.outputs import BackorderAlert, DeadLetter
 from purveyor.schemas.topics import ALERTS, DEAD_LETTERS, HISTORY_HEADER, ITEMS, ORDERS, PURCHASE_ORDERS, SNAPSHOTS
 from purveyor.streams.kafka.cluster import ensure_topics
 from purveyor.streams.state.alerts import open_alerts_key
-from tests.running import Subscriber, producer, purveyor, running, send, wait_for
+from tests.models.backorder.planted import trained
+from tests.running import Subscriber, producer, purveyor, release, running, send, wait_for
 
 EMPTY, MIDDLING, AMPLE = 0, 130, 5000  # units in stock, against 100 a month and a lead time of a month
 
@@ -181,6 +182,9 @@ def test_from_counts_orders_and_a_catalogue_to_advice_as_score_gives_it(settings
         lines = [json.loads(line) for line in purveyor("plan").stdout.splitlines()]
         assert len(lines) == len(by_score) == 3
         assert all(agrees(line, by_score[line["sku"], line["location"]]) for line in lines)
+
+        release(settings, model := trained())
+        wait_for(lambda: shown(settings)["BOLT"]["model_version"] == model.card.version)
 
         assert "BOLT at Lyon is retired" in purveyor("alerts", "close", "BOLT").stderr
         send(settings, ITEMS, [given[ITEMS][0] | {"discontinued": True}])

@@ -140,3 +140,8 @@ def test_the_unit_of_lead_times_holds_for_items_too(tmp_path):
     (tmp_path / "inventory-snapshots.csv").write_text("sku,national_inv\na,1")
     (tmp_path / "items.csv").write_text("item_id,name,lead_time\na,A,14")
     assert read_tables([tmp_path], [SNAPSHOTS, ITEMS], Mapping(lead_time_unit="days"))["items"]["lead_time"][0] == 2
+
+
+def test_reservations_that_are_plainly_each_lots_are_added(read):
+    rows = "a,1,50,50\na,2,50,50\nb,1,9,4\nb,2,9,5\nc,1,9,12\nc,2,20,12"
+    assert read(f"sku,Batch,national_inv,reserved_qty\n{rows}").cells("reserved_qty") == [(100,), (9,), (12,)]
