@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,14 @@ Line = dict[str, Any]
 
 NO_SUPPLIER = "No supplier given"
 # Each column's field, heading and width.
-_ITEM = (("supplier_id", "Supplier", 24), ("sku", "SKU", 16), ("name", "Name", 28), ("location", "Location", 16))
+_ITEM = (("supplier_id", "Supplier", 30), ("sku", "SKU", 16), ("name", "Name", 28), ("location", "Location", 16))
 _STATE = (
     ("stock", "Free stock", 11),
     ("counted_on", "Counted on", 12),
     ("daily_demand", "Daily demand", 13),
     ("runs_out_on", "Runs out on", 12),
 )
-_RISK = (("alert", "Alert", 9), ("value_at_risk", "Value at risk", 13), ("advice", "Also", 44), ("why", "Why", 70))
+_RISK = (("alert", "Alert", 11), ("value_at_risk", "Value at risk", 13), ("advice", "Also", 34), ("why", "Why", 56))
 _ORDER = (
     ("order_quantity", "Order", 10),
     ("unit_cost", "Unit cost", 10),
@@ -29,8 +30,11 @@ _ORDER = (
     ("order_by", "Order by", 12),
 )
 _BUY, _OTHERS = (*_ITEM, *_ORDER, *_STATE, *_RISK), (*_ITEM, *_STATE, *_RISK)
-_MONEY, _DAY = "#,##0.00", "yyyy-mm-dd"
-_STYLES = {"unit_cost": _MONEY, "cost": _MONEY, "value_at_risk": _MONEY, "daily_demand": _MONEY}
+_FIGURES = (  # with their number formats
+    dict.fromkeys(("order_quantity", "stock", "items"), "General")
+    | dict.fromkeys(("unit_cost", "cost", "value_at_risk", "daily_demand"), "#,##0.00")
+    | dict.fromkeys(("order_by", "runs_out_on", "counted_on"), "yyyy-mm-dd")
+)
 
 
 @dataclass(frozen=True)
@@ -128,25 +132,28 @@ def _write_workbook(found: BuyList, path: Path) -> None:
         "Missing data": ((("items", "Items", 10), ("note", "Have no order quantity, because", 150)), notes),
     }
     book = Workbook(path, {"constant_memory": True, "use_zip64": True})
-    styles = {
-        (style, bold): book.add_format({"num_format": style, "bold": bold, "top": int(bold)})
-        for style in ("General", _MONEY, _DAY)
-        for bold in (False, True)
-    }
+
+    @cache
+    def style(name: str, bold: bool) -> object:
+        look = (
+            {"num_format": _FIGURES[name], "align": "right"} if name in _FIGURES else {"text_wrap": True, "indent": 1}
+        )
+        return book.add_format(look | {"bold": bold, "top": int(bold), "valign": "top"})
+
     for title, (columns, lines) in sheets.items():
         if lines or title == "Buy list":
             sheet = book.add_worksheet(title)
             sheet.freeze_panes(1, 0)
             sheet.set_landscape()
             sheet.fit_to_pages(1, 0)
-            for at, (_, heading, width) in enumerate(columns):
+            for at, (name, heading, width) in enumerate(columns):
                 sheet.set_column(at, at, width)
-                sheet.write_string(0, at, heading, styles["General", True])
+                sheet.write_string(0, at, heading, style(name, True))
             for number, line in enumerate(lines, 1):
                 for at, (name, _, _) in enumerate(columns):
                     cell = line.get(name)
-                    style = styles[_DAY if isinstance(cell, date) else _STYLES.get(name, "General"), "is_total" in line]
-                    (sheet.write_string if isinstance(cell, str) else sheet.write)(number, at, cell, style)
+                    put = sheet.write_string if isinstance(cell, str) else sheet.write
+                    put(number, at, cell, style(name, "is_total" in line))
     try:
         book.close()
     except FileCreateError as error:
