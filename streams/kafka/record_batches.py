@@ -2,8 +2,10 @@
 
 import mmap
 import struct
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import cramjam
@@ -48,15 +50,21 @@ def uncompressed(batch: bytes) -> bytes | UnreadBatch:
     header = bytearray(batch[:_HEADER_BYTES])
     header[_ATTRIBUTES] &= ~_CODEC
     struct.pack_into(">i", header, 8, _HEADER_BYTES - 12 + len(records))
-    return bytes(header) + records
+    return b"".join((header, records))
 
 
-def _decompress(codec: int, packed: memoryview) -> bytes | None:
+def _decompress(codec: int, packed: memoryview) -> bytes | memoryview | None:
     try:
         if codec == _SNAPPY:  # which cannot pack more than 22 to 1
             records: bytes = snappy_decode(packed)
             return records if len(records) <= limits.BATCH_BYTES else None
-        with mmap.mmap(-1, limits.BATCH_BYTES, mmap.MAP_PRIVATE) as room:  # only pages that are written take memory
-            return room[: _STREAMING[codec].decompress_into(packed, room)]
+        room = _room(threading.get_ident(), limits.BATCH_BYTES)
+        return room[: _STREAMING[codec].decompress_into(packed, room)]
     except _cramjam.DecompressionError:
         return None
+
+
+@lru_cache(4)
+def _room(thread: int, size: int) -> memoryview:
+    """Only the pages that are written take memory. It is used again, since fresh pages are slow to get."""
+    return memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE))
