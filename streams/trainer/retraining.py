@@ -156,14 +156,19 @@ class Retraining:
         return tried[0]
 
     def _incumbent(self, trial: Trial, candidate: ModelFile) -> list[gate.Rival]:
-        """The serving model or, if it has learned the recent cases, one trained on the rest of its data."""
+        """The serving model or, where that would be unfair, one trained on the part of its data that the candidate had.
+
+        It is unfair if the serving model has learned the recent cases, or rows that the candidate had to leave out
+        because their outcomes overlap those cases.
+        """
         if self.serving is None:
             return []
         entry, model = self.serving
+        ours, theirs = candidate.card.data_until, model.card.data_until
         if entry.received_until is None:
             if self._holds_its_files(model, trial, candidate):
                 return []
-        elif not trial.fresh:
+        elif not trial.fresh or (ours and theirs and ours < theirs):
             its_past = without(trial.past, [*self.task.suspect, (entry.received_until, _FOR_EVER)])
             if sum(map(len, its_past.values())) == sum(map(len, trial.past.values())):
                 return []
