@@ -53,11 +53,12 @@ class Arrivals:
         locations = np.where(locations.astype(bool), locations, None)  # type: ignore[call-overload]
         stamps = np.empty(len(skus), STAMP)
         stamps["as_of"], stamps["sent"], stamps["offset"] = times
-        places: dict[str, int] = {}
-        items = np.array(
-            [places.setdefault(key, len(places)) for key in state_keys(skus.tolist(), locations.tolist())], np.intp
-        )
+        keys = state_keys(skus.tolist(), locations.tolist())
+        distinct, items = list(dict.fromkeys(keys)), np.arange(len(keys))
+        if len(distinct) < len(keys):
+            places = {key: place for place, key in enumerate(distinct)}
+            items = np.array([places[key] for key in keys], np.intp)
         rows = StockRows(skus, locations, suppliers, times[0], numbers[:, _STATED], numbers[:, _RETIRED] == 1)
-        some = np.empty(len(places), np.intp)
+        some = np.empty(len(distinct), np.intp)
         some[items] = np.arange(len(items))
-        return cls(Incoming(rows, stamps, dated, history, items), positions, list(places), skus[some], locations[some])
+        return cls(Incoming(rows, stamps, dated, history, items), positions, distinct, skus[some], locations[some])

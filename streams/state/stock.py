@@ -13,7 +13,6 @@ that hold snapshots of one item cannot both fire, and a change whose worker died
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from secrets import token_hex
 from typing import Any
 
@@ -163,7 +162,8 @@ class StockWriter:
         for sku, location in [item_of(key) for key, record in zip(keys, old, strict=True) if record is None]:
             places[sku.casefold()] += msgspec.json.encode((sku, location)) + b"\n"
         written = [item for item, record in enumerate(packed) if record != old[item] or keys[item] in shown]
-        records = list(chain.from_iterable([(keys[item], packed[item]) for item in written]))
+        records: list[Any] = [None] * (2 * len(written))
+        records[::2], records[1::2] = [keys[item] for item in written], [packed[item] for item in written]
         arguments = [before.token, token_hex(8)]
         outbox = {change.field: change.pack() for change in changes if batch is not None}
         for entries in places, shown, outbox, {change.key: change.pack() for change in changes}:

@@ -14,7 +14,7 @@ from purveyor.models.backorder.alerts.status import CLOSED, Status
 from purveyor.models.backorder.alerts.supply import Supply
 from purveyor.models.backorder.memory.batch import Memory
 from purveyor.models.backorder.memory.series import DAY
-from purveyor.models.backorder.snapshots import AT, DORMANT_DAYS, INPUTS
+from purveyor.models.backorder.snapshots import AT, DORMANT_DAYS
 from purveyor.schemas.inputs import Item
 from purveyor.schemas.outputs import SEVERITIES
 from purveyor.schemas.topics import message_id
@@ -23,7 +23,6 @@ Alert = dict[str, Any]
 
 DISCONTINUED = "Discontinued"
 _NO_TERMS = Item.model_construct(item_id="", name=None)  # type: ignore[arg-type]
-_FIGURES = (*INPUTS, "demand", "source", "lead")
 
 
 def alerts(
@@ -154,8 +153,7 @@ def _reasons(scorer: BackorderScorer, scored: Scored, level: NDArray[Any]) -> li
     if scorer.network and judged.size:
         facts = dict(zip(judged.tolist(), reasons.strongest(scorer.network, x[judged]), strict=True))
     values = np.column_stack([x[firing], supply.demand[firing], supply.source[firing], supply.lead[firing]])
-    for row, own in zip(firing.tolist(), values.tolist(), strict=True):
-        figures = dict(zip(_FIGURES, own, strict=True))
+    for row, figures in zip(firing.tolist(), map(reasons.Figures, values), strict=True):
         said[row] = [fact.say(figures) for fact in facts[row]] if row in facts else reasons.plain(figures)
 
     first = np.flatnonzero((level[supply.rows] > 0) & (np.diff(supply.rows, prepend=-1) != 0))
@@ -192,7 +190,7 @@ def _expedited(supply: Supply, left: NDArray[Any]) -> list[str | None]:
 
 def _listed(values: NDArray[Any], digits: int = 0) -> list[Any]:
     """With None for NaN."""
-    return list(np.where(np.isnan(values), None, values.astype(np.float64).round(digits)).tolist())  # type: ignore[call-overload]
+    return [own if own == own else None for own in values.astype(np.float64).round(digits).tolist()]
 
 
 @lru_cache(10_000)

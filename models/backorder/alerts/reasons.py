@@ -1,10 +1,12 @@
 """Why a snapshot is risky, in a planner's words. For a model, the facts whose removal lowers its answer most."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from purveyor.models.backorder.network import Network
 from purveyor.models.backorder.snapshots import (
@@ -19,9 +21,19 @@ from purveyor.models.backorder.snapshots import (
     daily_demand,
 )
 
-Figures = Mapping[str, float]  # INPUTS, "demand", "source" and "lead" in days; NaN where unknown
 MOST = 3
 LEAST_EFFECT = 0.1  # in log-odds
+_PLACES = {name: place for place, name in enumerate((*INPUTS, "demand", "source", "lead"))}
+
+
+@dataclass(slots=True)
+class Figures:
+    """A row's INPUTS, "demand", "source" and "lead" in days. NaN where unknown."""
+
+    values: NDArray[np.float64]
+
+    def __getitem__(self, name: str) -> float:
+        return self.values.item(_PLACES[name])
 
 
 def amount(value: float) -> str:
@@ -193,6 +205,7 @@ def delivery(quantity: float, order_id: str | None, due: date | None, overdue: b
     return f"{counted(quantity, 'unit')} on order {order_id}, {when}"
 
 
+@cache
 def missing(demand: bool, lead_time: bool) -> str | None:
     """What to publish, for the advice that cannot be given without it."""
     notes = [

@@ -40,9 +40,11 @@ end
 -- Each write leaves a new token. If the one that was read is still there, nothing needs comparing.
 if (redis.call('GET', TOKEN) or '') ~= ARGV[1] then
   if not ARGV[11] then return 0 end
-  local fields, expected = entries(11)
-  for i, stored in ipairs(read(ITEMS, fields)) do
-    if stored ~= expected[i] then return 0 end
+  local fields, lengths = unpack(cmsgpack.unpack(ARGV[11]))
+  local start = 1
+  for i, stored in ipairs(read(ITEMS, fields)) do -- `find` compares in place, where `sub` would copy and hash
+    if #stored ~= lengths[i] or string.find(ARGV[12], stored, start, true) ~= start then return 0 end
+    start = start + #stored
   end
 end
 
