@@ -16,6 +16,7 @@ from benchmarks.stream.rig import Contender, Rig
 from benchmarks.stream.workload import Workload
 from purveyor.ops.servers.kafka import Kafka
 from purveyor.ops.servers.redis import Redis
+from purveyor.schemas.errors import UserError
 from purveyor.schemas.topics import ALERTS
 from purveyor.streams.monitoring import logs
 
@@ -35,17 +36,27 @@ def latency(rig: Rig, contender: Contender, capacity: float, seconds: float) -> 
 
 
 def compare(rig: Rig, chosen: list[Contender], rounds: int, seconds: float) -> None:
-    runs, delays = defaultdict(list), defaultdict(list)
+    runs, delays, failed = defaultdict(list), defaultdict(list), set()
     for _ in range(rounds):  # interleaved, so that a slow minute does not fall on one contender
         for number, contender in enumerate(chosen):
-            runs[number].append(measures.throughput(rig, contender))
-            if seconds:
-                delays[number].append(latency(rig, contender, runs[number][0].per_second, seconds))
-            print(contender.name, contender.form, runs[number][-1], *delays[number][-1:], file=sys.stderr)
+            try:
+                runs[number].append(measures.throughput(rig, contender))
+                if seconds:
+                    delays[number].append(latency(rig, contender, runs[number][0].per_second, seconds))
+            except (AssertionError, UserError) as error:
+                if not number:
+                    raise
+                failed.add(number)
+                print(contender.name, contender.form, "failed:", error, file=sys.stderr)
+            else:
+                print(contender.name, contender.form, runs[number][-1], *delays[number][-1:], file=sys.stderr)
     print("| | Form | Messages/s | Purveyor's lead | CPU, µs | Redis, µs | Peak MB | Alone, ms | p50, ms | p99, ms |")
     print("| --- | --- |" + " ---: |" * 8)
     ours = median(run.per_second for run in runs[0])
     for number, contender in enumerate(chosen):
+        if number in failed:
+            print(f"| {contender.name} | {contender.form} | failed |")
+            continue
         speed = median(run.per_second for run in runs[number])
         waits = [f"{median(each):.1f}" for each in zip(*delays[number], strict=True)]
         waits += ["falls behind" if waits else ""] * (3 - len(waits))
@@ -56,6 +67,7 @@ def compare(rig: Rig, chosen: list[Contender], rounds: int, seconds: float) -> N
             f"| {' | '.join(waits)} |",
             flush=True,
         )
+    sys.exit(bool(failed))
 
 
 def compare_forms(rig_for: Callable[[Sequence[str]], Rig], rounds: int) -> None:

@@ -11,7 +11,7 @@ from benchmarks.stream.workload import Alert, identify
 from purveyor.schemas.topics import ALERTS
 
 _WARM_UP = 0.15  # the share of a run that is not measured
-_PATIENCE = 240  # seconds
+_PATIENCE = 120  # seconds
 
 
 @dataclass(frozen=True)

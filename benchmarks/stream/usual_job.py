@@ -92,7 +92,7 @@ def decide(
         state = states[keys[row]]
         if call > 0 or state[0]:  # it is open, or should be
             status = Status(*_STATUS.unpack_from(state))
-            if status.observe(call, at):
+            if status.observe(call, at, x.item(place, AT["days_between"])):
                 changed[place] = status
             states[keys[row]] = _STATUS.pack(*_STATUS_FIELDS(status)) + state[head:]
     if not changed:
