@@ -136,7 +136,9 @@ def _write_workbook(found: BuyList, path: Path) -> None:
     @cache
     def style(name: str, bold: bool) -> object:
         look = (
-            {"num_format": _FIGURES[name], "align": "right"} if name in _FIGURES else {"text_wrap": True, "indent": 1}
+            {"num_format": _FIGURES[name], "align": "right"}
+            if name in _FIGURES
+            else {"text_wrap": True, "align": "left", "indent": 1}
         )
         return book.add_format(look | {"bold": bold, "top": int(bold), "valign": "top"})
 
@@ -150,6 +152,10 @@ def _write_workbook(found: BuyList, path: Path) -> None:
                 sheet.set_column(at, at, width)
                 sheet.write_string(0, at, heading, style(name, True))
             for number, line in enumerate(lines, 1):
+                wrapped = max(
+                    len(str(line.get(name) or "")) // width for name, _, width in columns if name not in _FIGURES
+                )
+                sheet.set_row(number, 15 * min(1 + wrapped, 10))  # not every program fits a row to its text
                 for at, (name, _, _) in enumerate(columns):
                     cell = line.get(name)
                     put = sheet.write_string if isinstance(cell, str) else sheet.write
