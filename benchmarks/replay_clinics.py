@@ -25,7 +25,7 @@ from purveyor.schemas.topics import SNAPSHOTS
 from tests.real_data import REAL_DATA
 from tests.running import PURVEYOR, purveyor
 
-PAUSE = 12  # seconds after each month, in which the trainer may run
+PAUSE = 7  # seconds after each month, in which the trainer may run
 
 
 def replay(reports: pl.DataFrame, folder: Path) -> pl.DataFrame:
@@ -34,13 +34,13 @@ def replay(reports: pl.DataFrame, folder: Path) -> pl.DataFrame:
     for _, month in reports.sort("as_of").group_by("as_of", maintain_order=True):
         month.write_parquet(folder / "month.parquet")
         purveyor("publish", SNAPSHOTS.name, folder / "month.parquet")
-        time.sleep(3)
+        time.sleep(2)
         alerts = [json.loads(line) for line in purveyor("alerts", "list").stdout.splitlines()]
         firing = {(alert["sku"], alert["location"]) for alert in alerts}
         warned = pl.Series([item in firing for item in month.select("sku", "location").iter_rows()])
         by_model = any(alert["basis"] == "model" for alert in alerts)
         months.append(month.select("sku", "location", "as_of", warned=warned, by_model=by_model))
-        time.sleep(PAUSE - 3)
+        time.sleep(PAUSE - 2)
     return pl.concat(months)
 
 
@@ -53,7 +53,6 @@ def main() -> None:
                 while purveyor("alerts", "list", check=False).returncode or purveyor("status", check=False).returncode:
                     assert up.poll() is None, "`purveyor up` stopped"
                 served = replay(tables[SNAPSHOTS.name], Path(folder))
-                print(purveyor("models", "list").stdout)
             finally:
                 up.terminate()
     cases = labelled(tables, settings.backorder).filter(pl.col("national_inv") > 0).join(served, on=served.columns[:3])

@@ -11,6 +11,7 @@ Counts = NDArray[np.float64]  # of SHAPE
 STEP = 1 / 16
 BINS = np.arange(-14, 8, STEP) + STEP / 2  # the middles, in log-odds
 SHAPE = (2, 2, len(BINS))  # without and with a backorder; empty and in stock
+_AS_GOOD = 0.005  # a share of the best F1
 _PRIOR = np.diag([3.0, 1.0])  # keeps the line near the identity where held-out rows are few
 
 
@@ -38,11 +39,13 @@ def calibration(counts: Counts) -> NDArray[np.float64]:
 def threshold(counts: Counts, line: NDArray[np.float64]) -> float:
     """The probability that gives the best F1 on rows in stock.
 
-    Outcomes are taken to be as the calibrated model expects, since few held-out rows would give a ragged curve.
+    Outcomes are taken to be as the calibrated model expects, since few held-out rows would give a ragged curve. Of
+    those that are as good, it is the lowest: on later data F1 falls faster above the best threshold than below it.
     """
     rows = (counts[:, 1] if counts[:, 1].any() else counts.sum(axis=1)).sum(axis=0)[::-1]
     found = np.cumsum(rows * expit(line[0] * BINS[::-1] + line[1]))
-    best = np.argmax(found / (np.cumsum(rows) + found[-1] + 1e-9))
+    f1 = found / (np.cumsum(rows) + found[-1] + 1e-9)
+    best = np.flatnonzero((f1 >= (1 - _AS_GOOD) * f1.max()) & (rows > 0))[-1]
     return float(expit(line[0] * (BINS[::-1][best] - STEP / 2) + line[1]))
 
 

@@ -212,7 +212,7 @@ class Backorder(Job[Arrivals | list[demand.Line]]):
     async def _restore_snapshots(self, work: Arrivals) -> None:
         def merge(stored: StoredItems) -> list[bytes]:
             records = ItemRecords(work.skus, work.locations, stored.packed)
-            records.take(work.incoming)
+            records.take_lost(work.incoming)
             return records.pack()
 
         while True:

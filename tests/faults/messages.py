@@ -75,6 +75,7 @@ class Messages:
 
     def __init__(self, seed, backorder_models, skus, one_in):
         self._rng, self._one_in = random.Random(seed), one_in
+        self._near = {}
         self._stock = _stock_by_call(backorder_models)
         catalogue = [row["item_id"] for row in _stocked_items()]  # their alerts name suppliers
         self._skus = [*catalogue, *(f"SKU-{number}" for number in range(len(catalogue), skus))]
@@ -144,6 +145,9 @@ class Messages:
         call = (
             self._rng.choice((MEDIUM, CRITICAL)) if draw < (0.3 if before else 0.01) else NEAR if draw > 0.8 else SAFE
         )
+        if call == NEAR and self._near.get(sku) == step - 1:
+            call = SAFE
+        self._near[sku] = step if call == NEAR else None
         if level := min(before, MEDIUM) if call == NEAR else max(call, CLOSED):
             self.open[sku] = level
         if level != before:

@@ -12,11 +12,11 @@ from purveyor.schemas.outputs import Change
 CLOSED, MEDIUM, HIGH, CRITICAL = range(4)  # an alert's level, which is its place in SEVERITIES
 
 # How a snapshot that calls for no alert stands to the threshold.
-NEAR = -1  # so close that an open alert stays
-DOUBTFUL = -2  # an open alert closes after a wait
+NEAR = -1  # so close that an open alert stays for a long time
+DOUBTFUL = -2  # it closes after a short wait
 SAFE = -3
 
-_WAIT = DAY / 2
+_WAITS = {NEAR: 15 * DAY, DOUBTFUL: DAY / 2}  # from the last risky snapshot
 _SWING = 4, 15  # days, at least and at most; a risk that is back after one snapshot within so long is a swing
 _HELD = 1.5  # swings; a long one is held for half of its time and two days
 
@@ -71,7 +71,7 @@ class Status:
             return self._move(call, at)
         if not self.level or at + since < self.held_until:
             return False
-        waiting = call == NEAR or (call == DOUBTFUL and at + since < self.risky_at + _WAIT)
+        waiting = call in _WAITS and at + since < self.risky_at + _WAITS[call]
         return self._move(max(call, MEDIUM if waiting else CLOSED), at)
 
     def close(self, at: float) -> bool:

@@ -12,6 +12,7 @@ from purveyor.models.backorder.memory.series import LENGTH, Window
 from purveyor.models.backorder.snapshots import SPANS, Floats
 
 _HALF_LIVES = (2, 7, 28)  # readings, for each of SPANS
+_PLENTY = 12  # readings; a count that went on growing would only tell a model the date
 _WEIGHTS = (0.5 ** (np.arange(LENGTH)[:, None] / np.array(_HALF_LIVES))).astype(np.float32)
 
 
@@ -62,7 +63,7 @@ def summary(stock: Floats, earlier: Window) -> dict[str, Floats]:
         "lowest_stock": np.fmin.reduce(np.where(stocked, start, np.float32(np.nan)), axis=1),
         "share_fell_further": ratio(decayed(stocked & (fall >= stock[:, None])), decayed(stocked))[:, -1],
         "share_unchanged": ratio(decayed(valid & (fall == 0)), readings)[:, 0],
-        "readings": np.where(earlier.count > 0, earlier.count, np.nan),
+        "readings": np.where(earlier.count > 0, np.minimum(earlier.count, _PLENTY), np.nan),
         "refilled_at": ratio(decayed(start * delivered), deliveries)[:, -1],
         "refilled_by": ratio(decayed(-fall * delivered), deliveries)[:, -1],
         "share_refilled_empty": ratio(decayed(delivered & ~stocked), deliveries)[:, -1],

@@ -117,6 +117,12 @@ class ItemRecords:
         self._set_newest(new, live[last])
         return live[fresh & wanted], retirements
 
+    def take_lost(self, new: Incoming) -> None:
+        """Take in snapshots that were judged before. An open alert's wait begins at the newest of them."""
+        self.take(new)
+        status = self.marks["status"]
+        status["risky_at"] = np.where(status["level"] > 0, self.marks["stamp"]["as_of"], status["risky_at"])
+
     def retire(self, item: int, how: str, stamp: Stamps) -> bool:
         """End the item's life up to the stamp. Says whether its newest snapshot was of that life."""
         own = self.marks[item : item + 1]

@@ -130,3 +130,8 @@ def test_a_silent_items_last_snapshot_does_not_reopen_its_alert():
     stream.send(counts(0, 0, 0))
     assert stream.sweep(clocks={None: day(40).timestamp()}) == [CLOSED]
     assert not stream.send(counts(0, 0, 0))
+
+
+@pytest.mark.parametrize(("step", "changes"), [(1, 1), (30, 2)])
+def test_a_risk_just_under_the_threshold_keeps_an_alert_open_for_two_weeks(step, changes):
+    assert len(Stream().send(counts(80, 100, 100, step=step))) == changes
