@@ -23,7 +23,7 @@ from purveyor.models.suppliers.ranking.scorer import Limits, best_within
 from purveyor.models.suppliers.ranking.similar_events import Neighbours
 from purveyor.models.suppliers.ranking.track_records import new_profiles
 
-CANDIDATES, WITH_RECENT = 64, 80
+CANDIDATES, WITH_RECENT = 64, 96
 SHARPNESS = 10  # of the first, rough vote, which only chooses candidates
 LAST_RESORT = -50  # the promise of a new supplier that no similar event votes for
 
@@ -105,8 +105,10 @@ def gather(
     ballots = _Ballots.of(near, signals.past.parts, suppliers)
     promise.ravel()[ballots.cells] += np.log1p(100 * ballots.votes[ballots.cells])
     if recent:
-        cells, votes = recent.ballots.cells, recent.ballots.votes
-        promise.ravel()[cells] = np.maximum(promise.ravel()[cells], np.log(100 * votes[cells]))
+        # Votes alone promise little, or one tender with a hundred bidders would crowd out every other candidate.
+        cells = recent.ballots.cells
+        votes = recent.ballots.votes[cells]
+        promise.ravel()[cells] = np.maximum(promise.ravel()[cells] + np.log1p(50 * votes), np.log(5 * votes))
     chosen, allowed = best_within(promise, limits, max(count, WITH_RECENT if recent else CANDIDATES))
     places = np.zeros(promise.shape, np.int32)
     places[rows, chosen] = np.arange(1, chosen.shape[1] + 1)
@@ -183,10 +185,10 @@ class RecentView:
     def __init__(
         self, events: RecentEvents, queries: Sequence[Query], encoded: Encoded, delays: Sequence[float] | None = None
     ) -> None:
-        self.events = events
+        self.events, directions = events, events.directions_of(encoded)
         self.today = np.array([events.today(query.day) for query in queries])
         self.searches: list[RecentSearch] = [
-            events.search(query, encoded, row, self.today[row], delays[row] if delays else None)
+            events.search(query, encoded, row, directions[row], self.today[row], delays[row] if delays else None)
             for row, query in enumerate(queries)
         ]
         shape = len(queries), RECENT_NEIGHBOURS

@@ -28,6 +28,7 @@ from purveyor.schemas.settings.suppliers import SupplierSettings
 
 RECENT_NEIGHBOURS = 32
 SEARCH_BUDGET = 30_000  # postings visited for one query; the rarest terms are looked up first
+FM_BONUS = 0.3  # times the cosine in the FM, which finds events of the same trade in other words
 FRESHNESS, FRESH_DAYS = 0.2, 14  # the bonus of an event of today, and the days in which it halves
 HALF_LIVES = np.array([[3], [45]], np.float32)  # days
 TALLIED = [FACETS.index(facet) for facet in ("purchaser", "region", "category")]
@@ -186,7 +187,10 @@ class RecentEvents:
         self.alive.extend([True] * len(queries))
         self.days.extend([query.day for query in queries])
         self.log_values.extend(encoded.log_values)
-        self.directions.extend(unit(self._fm.embed(encoded.fm_x)))
+        self.directions.extend(self.directions_of(encoded))
+
+    def directions_of(self, encoded: Encoded) -> Floats:
+        return unit(self._fm.embed(encoded.fm_x))
 
     def _terms(self, query: Query, columns: NDArray[np.int32]) -> tuple[list[int | str], Floats]:
         """The terms of a text, and their weights. A word that training never saw is its own key.
@@ -198,8 +202,13 @@ class RecentEvents:
         weights = np.append(vocabulary.idf[columns], np.full(len(unknown), vocabulary.idf[-1], np.float32))
         return [*columns.tolist(), *unknown], weights
 
-    def search(self, query: Query, encoded: Encoded, row: int, today: float, delay: float | None) -> RecentSearch:
-        """`row` is the query's in `encoded`. A backtest gives a `delay`, to hide the events that are younger."""
+    def search(
+        self, query: Query, encoded: Encoded, row: int, direction: Floats, today: float, delay: float | None
+    ) -> RecentSearch:
+        """`row` is the query's in `encoded`, and `direction` its place in the FM.
+
+        A backtest gives a `delay`, to hide the events that are younger.
+        """
         days, counts = self.days.values, self.alive.values.copy()
         if query.event_id in self._held:
             counts[self._held[query.event_id][0]] = False
@@ -218,7 +227,7 @@ class RecentEvents:
         cosines /= self._lengths.values * np.float32(math.sqrt(weights.sum()) + 1e-6)
 
         own = np.array([self._facet_numbers.get(facet, -1) for facet in facets(query)[: len(FACETS)]], np.int32)
-        closeness = cosines + FRESHNESS * np.exp2(ages / -FRESH_DAYS)
+        closeness = cosines + FM_BONUS * (self.directions.values @ direction) + FRESHNESS * np.exp2(ages / -FRESH_DAYS)
         for facet, bonus in BONUSES.items():
             closeness += (self.facets.values[:, facet] == own[facet]) * np.float32(bonus)
         untied = np.where(counts, closeness + self._tie_breaks.values, -np.inf)
