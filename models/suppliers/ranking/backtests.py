@@ -20,10 +20,12 @@ from purveyor.schemas.settings.suppliers import SupplierSettings
 CUTS = (0.6, 0.75, 0.88)  # shares of the history
 HORIZON = 0.25  # the share that follows each cut
 MOST_QUERIES = 3000  # after each cut
-TURNOVERS = ((0, 1000), (0.5, 600))
-"""For the examples with recent events: a share of the suppliers that hand their work to newcomers, and the queries.
+SCENARIOS = ((0, None, 900), (0.5, None, 500), (0.5, 30, 300))
+"""For the examples with recent events: the share of suppliers that hand their work to newcomers, how many outcomes are
+known (None for all), and the number of queries.
 
-A history in which the suppliers never changed would otherwise teach nothing about a market in which they do.
+A history in which the suppliers never changed would otherwise teach nothing about a market in which they do. And just
+after a training, the few outcomes that are known are mostly of other trades than the query's.
 """
 _SUCCESSOR = "\0successor"
 DELAYS = np.append(np.full(25, 0.25), np.geomspace(0.25, 90, 25))  # days until an outcome is known; a query draws one
@@ -88,11 +90,13 @@ def backtest(
     frozen = list(batches(MOST_QUERIES, None))
     with_recent: list[RankerExamples] = []
     outcomes = [history.outcome(row) for row in later[~history.is_lot[later]]]
-    for share, most in TURNOVERS:
+    for share, known, most in SCENARIOS:
         replaced = {supplier for supplier in signals.suppliers if rng.random() < share}
         recent = RecentEvents(vocabulary, signals)
-        recent.learn((_with_successors(outcome, replaced) for outcome in outcomes), settings)
-        with_recent += batches(most, recent, replaced)
+        told = np.sort(rng.permutation(len(outcomes))[:known]).tolist()
+        recent.learn((_with_successors(outcomes[number], replaced) for number in told), settings)
+        successors = {supplier.removesuffix(_SUCCESSOR) for supplier in recent.suppliers[len(signals.suppliers) :]}
+        with_recent += batches(most, recent, replaced if known is None else replaced & successors)
     return frozen, with_recent
 
 

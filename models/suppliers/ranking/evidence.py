@@ -65,9 +65,10 @@ class _Ballots:
     say: Floats  # queries by neighbours
 
     @classmethod
-    def of(cls, near: Neighbours, parts: SparseRows, suppliers: int) -> "_Ballots":
+    def of(cls, near: Neighbours, parts: SparseRows, suppliers: int, others: Floats | float = 1e-9) -> "_Ballots":
+        """`others` is the say, by query, of events that are not among these neighbours."""
         say = np.exp(SHARPNESS * near.closeness)
-        say /= say.sum(axis=1, keepdims=True) + 1e-9
+        say /= say.sum(axis=1, keepdims=True) + others
         (present,) = say.ravel().nonzero()
         entries, sizes = parts.entries(near.events.ravel()[present])
         voters = present.repeat(sizes)
@@ -105,9 +106,12 @@ def gather(
     ballots = _Ballots.of(near, signals.past.parts, suppliers)
     promise.ravel()[ballots.cells] += np.log1p(100 * ballots.votes[ballots.cells])
     if recent:
+        # Recent events have little say where none is as close as the best of training.
+        best_say = np.exp(SHARPNESS * near.closeness.max(axis=1, keepdims=True))
+        recent_ballots = _Ballots.of(recent.near, recent.events.parts, suppliers, best_say)
         # Votes alone promise little, or one tender with a hundred bidders would crowd out every other candidate.
-        cells = recent.ballots.cells
-        votes = recent.ballots.votes[cells]
+        cells = recent_ballots.cells
+        votes = recent_ballots.votes[cells]
         promise.ravel()[cells] = np.maximum(promise.ravel()[cells] + np.log1p(50 * votes), np.log(5 * votes))
     chosen, allowed = best_within(promise, limits, max(count, WITH_RECENT if recent else CANDIDATES))
     places = np.zeros(promise.shape, np.int32)
@@ -138,13 +142,13 @@ def gather(
     recent_tallies = np.array([records.tallies for records in lately])
     recent_days = np.array([records.last_days for records in lately])
     tallies += recent_tallies
-    votes = recent.ballots.votes.reshape(promise.shape)[rows, chosen]
+    votes = recent_ballots.votes.reshape(promise.shape)[rows, chosen]
     if is_new.any():  # the FM does not know them, so their votes stand in for its chances
         share = votes[is_new] + 1e-3
         features[is_new, TERMS] = np.transpose([np.log(share / 2), share, share / 2])
         features[is_new, VALUE] = 0, 0.7
         features[is_new, PROFILE] = new_profiles(*tallies[is_new][:, 0].T)
-    recent_parts = recent.ballots.took_part(places, chosen.shape[1])
+    recent_parts = recent_ballots.took_part(places, chosen.shape[1])
     cosines = np.sign(recent_parts) * recent.near.cosines[:, None]
     further = [
         np.log1p(recent_tallies[:, :, 0, 0]),
@@ -208,4 +212,3 @@ class RecentView:
             events.sizes.values[found],
             events.facets.values[found] == np.array([search.facets for search in self.searches])[:, None],
         )
-        self.ballots = _Ballots.of(self.near, events.parts, len(events.suppliers))
