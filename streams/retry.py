@@ -1,7 +1,8 @@
 """Waiting out a server that is away, and telling that from one that will never do what is asked."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import structlog
@@ -44,6 +45,17 @@ class CommandFailed(Exception):
     """Redis found fault with a command or a script, and would again."""
 
 
+@contextmanager
+def lost_connections() -> Iterator[None]:
+    """uvloop raises a RuntimeError for a write to a connection that has just been lost, and the clients pass it on."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "the handler is closed" not in str(error):
+            raise
+        raise ConnectionResetError("the connection was lost") from error
+
+
 def raise_if_lasting(error: BaseException) -> None:
     if what := _KAFKA_RIGHTS.get(type(error)):
         raise Refused(f"Kafka refused access to the {what} {' '.join(map(str, error.args))}. {_RIGHTS}") from None
@@ -71,7 +83,8 @@ async def retry_forever(doing: str, attempt: Callable[[], Awaitable[T]], *, pati
 
     async def run() -> T:
         try:
-            return await attempt()
+            with lost_connections():
+                return await attempt()
         except TRANSIENT as error:
             raise_if_lasting(error)
             raise

@@ -17,7 +17,7 @@ from purveyor.streams.kafka.aiokafka_patches import TopicInfo
 from purveyor.streams.kafka.batch import Batch, Positions
 from purveyor.streams.kafka.cluster import Cluster, close
 from purveyor.streams.kafka.consumer import CHUNK, Consumer, Record, as_commit, committed_offsets, valid_offsets
-from purveyor.streams.retry import retry_forever
+from purveyor.streams.retry import lost_connections, retry_forever
 
 _DESCRIBE_EVERY = 5  # seconds
 _GRACE = 3  # seconds that a rebalance or a stop waits for batches in hand
@@ -128,7 +128,7 @@ class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
         for (name, number), offset in done.items() - before.items():
             where = TopicPartition(self._settings.topic(name), number)
             offsets[where] = as_commit(offset, assignment.topics[where.topic])
-        with suppress(KafkaError, TimeoutError):
+        with suppress(KafkaError, OSError), lost_connections():
             await asyncio.wait_for(self._consumer.commit(offsets), _GRACE)
             assignment.committed = done
 

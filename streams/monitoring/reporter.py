@@ -18,7 +18,7 @@ from purveyor.streams.kafka.cluster import Cluster
 from purveyor.streams.monitoring import heartbeat
 from purveyor.streams.monitoring.health import Consuming, Watch
 from purveyor.streams.monitoring.http import endpoints
-from purveyor.streams.retry import TRANSIENT
+from purveyor.streams.retry import TRANSIENT, lost_connections
 from purveyor.streams.state.redis import connect_redis
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class Reporter:
     async def _probe_kafka(self) -> None:
         """An idle consumer cannot tell a quiet topic from a broker that is gone."""
         while True:
-            with suppress(*TRANSIENT, UserError):
+            with suppress(*TRANSIENT, UserError), lost_connections():
                 async with asyncio.timeout(_PATIENCE) as limit, Cluster.of(self._settings).admin() as admin:
                     while True:
                         await admin.describe(())
@@ -116,14 +116,15 @@ class Reporter:
     async def _beat_regularly(self, redis: Redis, link: str) -> None:
         while True:
             try:
-                await asyncio.wait_for(heartbeat.beat(redis, self._settings, self._heartbeat(link)), _PATIENCE)
+                with lost_connections():
+                    await asyncio.wait_for(heartbeat.beat(redis, self._settings, self._heartbeat(link)), _PATIENCE)
                 self._note("Redis", True)
             except TRANSIENT:
                 self._note("Redis", False)
             await asyncio.sleep(_EVERY)
 
     async def _leave(self, redis: Redis) -> None:
-        with suppress(*TRANSIENT):
+        with suppress(*TRANSIENT), lost_connections():
             await asyncio.wait_for(heartbeat.leave(redis, self._settings, self._role, self._name), 1)
 
     def _heartbeat(self, link: str) -> heartbeat.Heartbeat:

@@ -20,7 +20,7 @@ from purveyor.streams.kafka.consumer import Record
 from purveyor.streams.kafka.topic_reader import reading
 from purveyor.streams.registry.files import standing_versions
 from purveyor.streams.registry.releases import Registry, check_numbers
-from purveyor.streams.retry import TRANSIENT, retry_forever
+from purveyor.streams.retry import TRANSIENT, lost_connections, retry_forever
 
 T = TypeVar("T")
 
@@ -112,7 +112,7 @@ class ModelLoader:
             async with served.turn:
                 await self._swap(kind, served)
             if served.card is not None:
-                with suppress(*TRANSIENT):
+                with suppress(*TRANSIENT), lost_connections():
                     await self._registry.keep_cached(kind, served.card.version)
             with suppress(TimeoutError):
                 await asyncio.wait_for(served.announced.wait(), _RECHECK)

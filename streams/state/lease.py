@@ -9,7 +9,7 @@ from redis.asyncio import Redis
 from redis.exceptions import LockError
 
 from purveyor.schemas.settings import Settings
-from purveyor.streams.retry import TRANSIENT
+from purveyor.streams.retry import TRANSIENT, lost_connections
 from purveyor.streams.shutdown import cancel
 from purveyor.streams.state.redis import redis_key
 
@@ -34,12 +34,12 @@ class Lease:
         """Returns once another has it. While Redis is away, nobody can."""
         while True:
             await asyncio.sleep(RENEW_EVERY)
-            with suppress(*TRANSIENT):
+            with suppress(*TRANSIENT), lost_connections():
                 if not await self.hold():
                     return
 
     async def release(self) -> None:
-        with suppress(*TRANSIENT):
+        with suppress(*TRANSIENT), lost_connections():
             await asyncio.wait_for(self._lock.release(), 1)
 
     @asynccontextmanager
