@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.backorder_kafka import SCENARIOS, over_kafka
 from purveyor.models.backorder import report
 from purveyor.models.backorder.evaluation import pr_auc
+from purveyor.models.backorder.features import features
 from purveyor.models.backorder.scoring import COLUMNS, BackorderScorer, matrix
 from purveyor.models.backorder.snapshots import LABEL, Floats
 from purveyor.models.backorder.training import deal, simulate, train
@@ -67,7 +68,7 @@ def ours(table: pl.DataFrame, settings: Settings | None = None, **options: Any) 
     return predictor(train({SNAPSHOTS.name: table}, settings or Settings(), **options))
 
 
-def lightgbm(table: pl.DataFrame) -> Predict:
+def lightgbm(table: pl.DataFrame, inputs: Callable[[Floats], Floats]) -> Predict:
     """The best of three settings on the test rows themselves, which favours it."""
     import lightgbm
 
@@ -75,8 +76,8 @@ def lightgbm(table: pl.DataFrame) -> Predict:
     for leaves, least, penalty, trees in (31, 50, 10, 200), (15, 100, 50, 400), (63, 100, 100, 300):
         parameters = {"num_leaves": leaves, "min_data_in_leaf": least, "lambda_l2": penalty, "feature_fraction": 0.5}
         parameters |= {"objective": "binary", "learning_rate": 0.04, "num_threads": 1, "verbose": -1}
-        booster = lightgbm.train(parameters, lightgbm.Dataset(matrix(table), table[LABEL].to_numpy()), trees)
-        fits.append(partial(booster.predict, num_threads=1))
+        booster = lightgbm.train(parameters, lightgbm.Dataset(inputs(matrix(table)), table[LABEL].to_numpy()), trees)
+        fits.append(lambda x, booster=booster: booster.predict(inputs(x), num_threads=1))
     return max(fits, key=lambda predict: quality(predict)[0])
 
 
@@ -94,7 +95,10 @@ def accuracy(fitted: dict[str, Predict], peers: bool) -> Iterator[Line]:
         for network in "8-4-2", "single-layer":
             paper = partial(ours, history, Settings(backorder={"paper_network": network}), parties=5, recipe="paper")
             yield timed(f"The paper's recipe, {network}, 5 parties", paper, fitted)
-        yield timed("LightGBM, pooled, best of three", partial(lightgbm, history), fitted)
+        yield timed(
+            "LightGBM, pooled, best of three", partial(lightgbm, history, lambda x: x[:, : len(COLUMNS)]), fitted
+        )
+        yield timed("The same, with our features", partial(lightgbm, history, lambda x: features(x).T), fitted)
     runs = {
         "One party": partial(ours, history),
         "5 parties": partial(ours, history, parties=5),

@@ -13,7 +13,7 @@ IDLE = 0.5  # seconds between looks for a reason to sweep
 _AT_LEAST_EVERY = 600  # seconds
 _QUIET = 5  # seconds without a write, after which no item can be waiting its turn in a file that is being published
 _STEP, _BUSY_STEP = 2000, 200  # items
-_BUSY_PAUSE, _URGENT_PAUSE = 100, 5  # times as long as a step took, while snapshots keep coming
+_BUSY_PAUSE, _URGENT_PAUSE = 100, 10  # times as long as a step took, while snapshots keep coming
 
 
 class Sweep:
@@ -35,7 +35,8 @@ class Sweep:
         written = await self._stock.version()
         if self._cursor is None:
             if (inputs, written) != (self._inputs, self._written):
-                self._urgent, self._settled, self._changed_at, self.clocks = inputs != self._inputs, False, now, {}
+                self._urgent = self._inputs not in (None, inputs)  # after a start, the backlog comes first
+                self._settled, self._changed_at, self.clocks = False, now, {}
             elif now > (self._swept_at + _AT_LEAST_EVERY if self._settled else self._changed_at + _QUIET):
                 # An item whose partition is behind would look silent.
                 self._urgent, self._settled, self._changed_at = False, await self._caught_up(), now
