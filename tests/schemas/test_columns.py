@@ -61,6 +61,8 @@ values = (
     | st.none()
 )
 MAPPINGS = [
+    Mapping(columns={"national_inv": "Min bank", "min_bank": "national_inv"}),
+    Mapping(),
     Mapping(columns={"national_inv": "min_bank"}),
     Mapping(multiply={"national_inv": 12}, lead_time_unit="days", timezone="Europe/Rome", missing=["0"]),
     Mapping(computed={"free": "national_inv - 1"}, columns={"national_inv": "free"}, drop={"deck_risk": "true"}),
@@ -78,7 +80,7 @@ def test_columns_agree_with_the_model(values):
     assert_agreement(values)
 
 
-@settings(max_examples=25, derandomize=True, deadline=None)
+@settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(values, st.booleans()), max_size=12), st.sampled_from(MAPPINGS))
 def test_columns_agree_with_the_model_under_a_mapping(records, mapping):
     assert_agreement([value for value, _ in records], [None if own_form else mapping for _, own_form in records])
@@ -103,6 +105,7 @@ ROW = {"sku": "7", "national_inv": 2.5, "as_of": "2026-03-01T00:00:00Z", "deck_r
         ({"before": ROW, "after": ROW, "source": {"db": "erp"}, "op": "u"}, None),
         ({"specversion": "1.0", "data": ROW}, None),
         (ROW | {"national_inv": 0, "On hand": 2.5}, Mapping(columns={"national_inv": "on_hand"})),
+        (ROW | {"national_inv": 5}, Mapping(multiply={"national_inv": 0.5})),
     ],
 )
 def test_common_forms_need_no_full_decoding(message, mapping, monkeypatch):
