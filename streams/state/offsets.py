@@ -55,7 +55,8 @@ class Script:
         self._run = offsets.redis.register_script(lua("offsets") + source)
 
     async def __call__(self, batch: Batch | None, keys: Sequence[str] = (), args: Sequence[Any] = ()) -> Any:
-        return await self.at(batch.done if batch else {}, batch.ends if batch else {}, keys, args)
+        reached, ends = ({}, {}) if batch is None else (batch.done, batch.ends)  # a sweep's batch is empty
+        return await self.at(reached, ends, keys, args)
 
     async def at(self, reached: Positions, ends: Positions, keys: Sequence[str] = (), args: Sequence[Any] = ()) -> Any:
         needed, restore = _fields(self._offsets.kept(reached)), _restore.get()

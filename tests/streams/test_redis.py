@@ -14,7 +14,9 @@ from purveyor.ops.servers.redis import Redis
 from purveyor.ops.servers.server import HOST, accepts, free_port
 from purveyor.ops.servers.service import Supervised
 from purveyor.schemas.settings import Settings
+from purveyor.schemas.topics import ORDERS
 from purveyor.streams import app
+from purveyor.streams.kafka.batch import Batch
 from purveyor.streams.retry import CommandFailed, Refused, retry_forever
 from purveyor.streams.state.offsets import StateLost, StateOffsets
 from purveyor.streams.state.redis import check_redis, connect_redis, redis_key
@@ -115,6 +117,13 @@ async def test_missing_rights_and_a_failing_script_are_not_waited_out(tmp_path):
             ):
                 with pytest.raises(error):
                     await retry_forever("trying", attempt, patience=5)
+
+
+async def test_a_sweep_writes_nothing_to_state_that_is_behind(settings):
+    async with connect_redis(settings) as client:
+        write = StateOffsets(client, settings.prefix + "offsets", [ORDERS.name]).script("return 1")
+        with pytest.raises(StateLost):
+            await write(Batch(ORDERS, [], [], done={PLACE: 9}))
 
 
 async def test_a_restore_does_not_count_if_redis_was_set_back_during_it(settings):
