@@ -1,6 +1,7 @@
 import asyncio
 import json
 import time
+from datetime import UTC, datetime, timedelta
 
 import redis
 
@@ -60,7 +61,7 @@ def test_before_any_model_the_most_active_are_listed_through_repeats_and_a_lost_
 
 
 def test_the_stream_answers_as_score_does_and_keeps_up_with_blocks_and_outcomes(settings, kafka_admin):
-    model = planted.model()
+    model, tomorrow = planted.model(), datetime.now(UTC) + timedelta(1)
     events = [{**event, "participants": None} for event in planted.events(40)]
     with running(settings):
         purchaser = Purchaser(settings)
@@ -90,7 +91,7 @@ def test_the_stream_answers_as_score_does_and_keeps_up_with_blocks_and_outcomes(
         send(settings, EVENTS, [*loads, loads[0]])
         wait_for(lambda: "florist" in ids(purchaser.ask("flowers")))
         wait_for(lambda: "3 similar events" in str(purchaser.ask("flowers")["suppliers"][0]["reasons"]))
-        learned = purchaser.ask("flowers", created_at="2030-01-01")
+        learned = purchaser.ask("flowers", created_at=tomorrow)
         assert learned["suppliers"][0]["name"] == "Rose & Co."
         twice = purchaser.rankings.until(lambda answers: sum(one["event_id"] == "load-0" for one in answers) == 2)
         assert twice, "an event that is published again gets an answer with a new id"
@@ -102,7 +103,7 @@ def test_the_stream_answers_as_score_does_and_keeps_up_with_blocks_and_outcomes(
     for deleted in kafka_admin.delete_topics([settings.topic(SUPPLIERS.name)]).values():
         deleted.result()
     with running(settings):
-        assert purchaser.ask("flowers", created_at="2030-01-01")["suppliers"] == learned["suppliers"]
+        assert purchaser.ask("flowers", created_at=tomorrow)["suppliers"] == learned["suppliers"]
         assert best not in ids(purchaser.ask("steel beams"))
         send(settings, SUPPLIERS, [{"supplier_id": best, "blocked": False}])
         wait_for(lambda: best in ids(purchaser.ask("steel beams")))
