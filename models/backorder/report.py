@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from purveyor.models.backorder.alerts.scorer import RULE
 from purveyor.models.backorder.alerts.status import CLOSED
-from purveyor.models.backorder.evaluation import days_of_notice, f1, pr_auc, split
+from purveyor.models.backorder.evaluation import cases, days_of_notice, f1, pr_auc, split
 from purveyor.models.backorder.memory import track_records
 from purveyor.models.backorder.scoring import BackorderScorer
 from purveyor.models.backorder.snapshots import LABEL, Floats
@@ -60,7 +60,7 @@ def of_training(
     report = _compare(models | {RULE: None}, len(past), recent, settings)
     for done, (name, rows) in enumerate(shares.items() if len(shares) > 1 else ()):
         progress(f"Training {name} alone", 0.3 + 0.7 * done / len(shares))
-        report.parties.append(_gain(name, training[name], rows.filter(test), models["model"], settings))
+        report.parties.append(_gain(name, training[name], cases(rows.filter(test)), models["model"], settings))
     return report
 
 
@@ -136,7 +136,7 @@ def _calibration(y: NDArray[np.bool_], p: Floats) -> list[ReportLine]:
 def _gain(
     name: str, past: pl.DataFrame, test: pl.DataFrame, together: ModelFile | None, settings: Settings
 ) -> ReportLine:
-    """PR-AUC on the party's own test rows. A party with too little data to train alone has the plain rule."""
+    """PR-AUC on the party's own test cases. A party with too little data to train alone has the plain rule."""
     y = test[LABEL].to_numpy()
     line: ReportLine = {"party": name, "training_rows": len(past), "test_backorders": int(y.sum())}
     if not y.any():
@@ -147,6 +147,8 @@ def _gain(
         own = track_records.attach(simulate({name: past}, settings.model_copy(update={"federation": unshared})), past)
     except NotEnoughData:
         own = None
-    scorers = (BackorderScorer(model, settings.backorder) for model in (own, together))
+    scorers = (
+        BackorderScorer(model, settings.backorder) for model in (own, together and track_records.attach(together, past))
+    )
     alone, joint = (pr_auc(y, scorer.labelled(test).probabilities) for scorer in scorers)
     return line | {"alone_with": "model" if own else RULE, "alone": alone, "together": joint, "gain": joint - alone}

@@ -95,7 +95,8 @@ class ModelFiles:
     def prune(self, kind: str, keep: int) -> None:
         """Keep the `keep` versions that served last, the latest `keep` decisions, and the shadow."""
         history, shadow = (releases := self.releases(kind)).history, releases.shadow
-        served = dict.fromkeys(reversed([*(release.version for release in history), *standing_versions(history)]))
+        versions = [release.version for release in history]
+        served = dict.fromkeys(reversed([*versions, *standing_versions(history), *versions[-1:]]))
         for entry in self.entries(kind)[:-keep]:
             if entry.card.version not in (*list(served)[:keep], shadow and shadow.version):
                 self._store.remove(_path(kind, entry.card.version))

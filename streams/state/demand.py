@@ -69,5 +69,7 @@ class Demand:
             keys = [self._series, self._days, self.version_key]
             keys += [redis_key(self._settings, "demand", "lines", str(day)) for day in sets]
             packed = msgspec.msgpack.encode([(sets[line[1]], *line) for line in some])
-            ends = batch.ends if batch and start + _STEP >= len(lines) else {}
-            await script.at(batch.done if batch else {}, ends, keys, [LENGTH + 1, _REMEMBERED, packed, token_hex(8)])
+            ends = batch.ends if batch is not None and start + _STEP >= len(lines) else {}
+            await script.at(
+                {} if batch is None else batch.done, ends, keys, [LENGTH + 1, _REMEMBERED, packed, token_hex(8)]
+            )

@@ -117,7 +117,7 @@ def test_the_rankers_gradients_are_those_of_its_loss():
 
 
 def test_a_model_of_layout_1_answers_as_it_did_and_learns_at_once():
-    model = ModelFile.read(Path(__file__).with_name("layout-1.safetensors"))
+    model = ModelFile.read(Path(__file__).with_name("layout-1.model"))
     as_it_did = json.loads(Path(__file__).with_name("layout-1.json").read_text())
     entries = answer(model, "steel beams")["suppliers"]
     assert {entry["supplier_id"]: entry["score"] for entry in entries} == pytest.approx(as_it_did, abs=2e-5)

@@ -34,7 +34,7 @@ def test_the_demo_shows_each_kind_and_touches_nothing_of_the_users(tmp_path, no_
     assert demo.returncode == 0, demo.stderr
     assert re.search(r"RFQ-\d+ +1 +[\w ()-]+ +0\.\d+", demo.stdout)
     assert re.search(r"[A-Z]+-\d+ +(Rotterdam|Lyon|Poznan|Bilbao) +\w+ +\d+%", demo.stdout)
-    assert re.search(r": new +1 +(everyday|organic)-", demo.stdout)
+    assert re.search(r": new +1 +.+\((everyday|organic)-", demo.stdout)
     assert not list(tmp_path.glob("users-*")) and not list(scratch.glob("purveyor-demo-*"))
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -35,8 +36,13 @@ def outcomes(settings):
 
 def frozen_child(trainer):
     """The process of its next run, stopped before it can finish."""
-    (child,) = wait_for(psutil.Process(trainer.pid).children)
-    wait_for(lambda: "purveyor.streams.trainer.tasks" in child.cmdline())
+
+    def runs():
+        with suppress(psutil.NoSuchProcess):  # libraries start short-lived processes too
+            children = psutil.Process(trainer.pid).children()
+            return [child for child in children if "purveyor.streams.trainer.tasks" in child.cmdline()]
+
+    (child,) = wait_for(runs)
     child.suspend()
     return child
 
