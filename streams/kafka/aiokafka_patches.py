@@ -27,6 +27,7 @@ from aiokafka.structs import OffsetAndMetadata
 
 from purveyor.streams.kafka.record_batches import UnreadBatch, uncompressed
 
+_BUSY_WAIT_MS = 15
 _BYTES_AT_ONCE = 16 << 20  # once so much is unpacked, `getmany` leaves the rest for the next call
 
 
@@ -52,8 +53,18 @@ class PatchedConsumer(AIOKafkaConsumer):  # type: ignore[misc]
         for method in fetcher.Fetcher._proc_fetch_request, fetcher.Fetcher.fetched_records:
             copy = FunctionType(method.__code__, vars(fetcher) | ours, None, method.__defaults__)
             setattr(self._fetcher, method.__name__, MethodType(copy, self._fetcher))
+        plan, usual_wait = self._fetcher._get_actions_per_node, self._fetcher._fetch_max_wait_ms
+        self._fetcher._get_actions_per_node = partial(self._plan_fetches, plan, usual_wait)
         if self._group_id is not None:
             self._coordinator._send_req = partial(self._ask_coordinator, self._coordinator._send_req)
+
+    def _plan_fetches(self, plan: Callable[[Any], Any], usual_wait: int, assignment: Any) -> Any:
+        """A broker gets one fetch at a time, and it leaves out partitions whose records are not yet handed over.
+
+        If the rest are idle, the fetch would wait its full time for them, and hold up the next one for the backlog.
+        """
+        self._fetcher._fetch_max_wait_ms = min(usual_wait, _BUSY_WAIT_MS) if self._fetcher._records else usual_wait
+        return plan(assignment)
 
     async def _ask_coordinator(self, send: Callable[[Any], Awaitable[Any]], request: Any) -> Any:
         """aiokafka reads a refusal to give the group's offsets as "there are none", and starts from the beginning."""

@@ -257,3 +257,23 @@ def test_small_batches_that_unpack_to_gigabytes_are_read_under_a_memory_cap(sett
         produce(settings, "zstd", [bytes(900_000)] * 30)
     done = subprocess.run([sys.executable, "-c", READ_ALL], capture_output=True, text=True, timeout=120)
     assert done.stdout.split() == ["UnreadBatch", *["DefaultRecord"] * 360], done.stderr
+
+
+async def test_idle_partitions_do_not_hold_up_the_fetching_of_a_backlog(settings):
+    send(settings, SNAPSHOTS, [b"x" * 1000] * 20, partition=0)
+    consumer = Consumer(cluster := Cluster.of(settings), fetch_max_wait_ms=900)
+    await cluster.start(consumer)
+    try:
+        consumer.assign(await consumer.partitions(settings.topic(SNAPSHOTS.name)))
+        waits, plan = [], consumer._fetcher._proc_fetch_request
+
+        def noting(assignment, node, request):
+            waits.append((bool(consumer._fetcher._records), consumer._fetcher._fetch_max_wait_ms))
+            return plan(assignment, node, request)
+
+        consumer._fetcher._proc_fetch_request = noting
+        while not any(buffered for buffered, _ in waits):
+            await asyncio.sleep(0.02)
+        assert all(wait < 100 for buffered, wait in waits if buffered) and waits[0] == (False, 900)
+    finally:
+        await close(consumer)
