@@ -1,5 +1,6 @@
 """`purveyor score`."""
 
+import gc
 import sys
 from functools import partial
 from itertools import islice
@@ -43,6 +44,7 @@ def score(
     from purveyor.streams.monitoring import logs
 
     chosen, warn = chosen_model(kind, model, settings), partial(typer.echo, err=True)
+    gc.set_threshold(100_000)  # answers are many small objects, which reference counts free
     if out and out.resolve() in (path.resolve() for path in paths):
         raise UserError(f"--out would overwrite {out}.")
     logs.configure("error")

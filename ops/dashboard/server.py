@@ -32,7 +32,7 @@ class _SignIn(BaseModel):
     token: str
 
 
-def _application(settings: Settings, access: Access, api: Api, presence: Reporter) -> web.Application:
+def _application(settings: Settings, access: Access, api: Api, reporter: Reporter) -> web.Application:
     async def page(request: web.Request) -> web.Response:
         name, status = ("index.html", 200) if access.admits(request) else ("sign-in.html", 401)
         return web.Response(text=(_STATIC / name).read_text("utf-8"), status=status, content_type="text/html")
@@ -41,7 +41,7 @@ def _application(settings: Settings, access: Access, api: Api, presence: Reporte
         return access.sign_in(request, _SignIn.model_validate_json(await request.read()).token)
 
     async def check(request: web.Request) -> web.Response:
-        status, kind, body = http.respond(request.path, request.host, settings.web, presence.health())
+        status, kind, body = http.respond(request.path, request.host, settings.web, reporter.health())
         return web.Response(body=body, status=status, headers={"Content-Type": kind})
 
     app = web.Application(middlewares=[access.guard, explain_errors])
@@ -65,10 +65,10 @@ async def serve(settings: Settings, listener: socket.socket) -> None:
         api = Api(survey, planner)
         webhook = Webhook(settings, survey.redis, name, partial(_has_worker, survey)) if settings.webhook.url else None
         feeds = {"webhook": webhook.feed} if webhook else {}
-        presence = Reporter(
+        reporter = Reporter(
             settings, "dashboard", name, feeds=feeds, excuses=lambda: webhook.problems if webhook else ()
         )
-        runner = web.AppRunner(_application(settings, access, api, presence), access_log=None, shutdown_timeout=1)
+        runner = web.AppRunner(_application(settings, access, api, reporter), access_log=None, shutdown_timeout=1)
 
         async def follow() -> None:
             async with asyncio.TaskGroup() as duties:
@@ -82,7 +82,7 @@ async def serve(settings: Settings, listener: socket.socket) -> None:
         try:
             await web.SockSite(runner, listener).start()
             log.info("serving the dashboard", at=link)
-            async with presence.shown(link):
+            async with reporter.shown(link):
                 await follow()
         finally:
             await runner.cleanup()

@@ -110,17 +110,17 @@ class Backorder(Job[Arrivals | list[demand.Line]]):
         self.sweep_every = sweep.pause()
         return result or JobResult(remembered=True)
 
-    async def restore(self, recall: LostMessages) -> None:
+    async def restore(self, lost: LostMessages) -> None:
         """What is open comes from the alerts that were published, since another model may be serving by now."""
         settings = self.context.settings
         async with reading(Cluster.of(settings), settings.topic(ALERTS.name)) as reader:
             async for _, records in reader.catch_up():
                 await self._restore_alerts(list(published(records)))
-        async for table in recall(SNAPSHOTS):
+        async for table in lost(SNAPSHOTS):
             timely = table.filter(is_timely("as_of"))
             for part in timely.iter_slices(self.batch_size):
                 await self._restore_snapshots(await self.compute(Arrivals.of_table, part))
-        async for table in recall(ORDERS):
+        async for table in lost(ORDERS):
             timely = table.filter(is_timely("ordered_at"))
             await self._stock.demand.add(self.offsets, None, await self.compute(demand.lines_of, timely))
         await self._writer.drop_format_1()

@@ -94,9 +94,9 @@ class Suppliers(Job[Work]):
         await self.follow(batch)
         return JobResult(remembered=True)
 
-    async def restore(self, recall: LostMessages) -> None:
+    async def restore(self, lost: LostMessages) -> None:
         for topic in self.remembers:
-            async for table in recall(topic):
+            async for table in lost(topic):
                 for part in table.iter_slices(2000):
                     await self._remember(None, await self.compute(_news, topic, part))
 

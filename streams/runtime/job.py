@@ -123,5 +123,5 @@ class Job(Generic[W]):
         """
         return JobResult(remembered=True)
 
-    async def restore(self, recall: LostMessages) -> None:
+    async def restore(self, lost: LostMessages) -> None:
         """Merge lost messages into the state, answering none. Other workers may be writing to it meanwhile."""
