@@ -144,6 +144,10 @@ def _same(one, other):
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(_same(one[name], other[name]) for name in one)
     if isinstance(one, list) and isinstance(other, list):
+        if len(one) == len(other) and all(isinstance(entry, dict) and "score" in entry for entry in one + other):
+            # So entries whose scores tie may change places.
+            scores = ([entry["score"] for entry in entries] for entries in (one, other))
+            return all(map(_same, *scores)) and all(any(_same(mine, theirs) for theirs in other) for mine in one)
         return len(one) == len(other) and all(map(_same, one, other))
     if isinstance(one, float) and isinstance(other, float):
         return math.isclose(one, other, abs_tol=1.5e-4)
