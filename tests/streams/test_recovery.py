@@ -4,7 +4,6 @@ import asyncio
 import json
 import shutil
 from collections import Counter
-from contextlib import asynccontextmanager
 from datetime import timedelta
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from purveyor.ops.status.survey import Survey
 from purveyor.schemas import topics
 from purveyor.schemas.errors import UserError
 from purveyor.schemas.topics import ALERTS, EVENTS, ORDERS, RANKINGS, RECOMMENDATIONS, SNAPSHOTS, SUPPLIERS
-from purveyor.streams import app
 from purveyor.streams.archive import read_archive
 from purveyor.streams.archive.archiver import ARCHIVED
 from purveyor.streams.archive.backup import back_up, restore
@@ -29,6 +27,7 @@ from purveyor.streams.state.redis import connect_redis, redis_key
 from purveyor.streams.store import Store
 from purveyor.streams.trainer.erase import forget
 from tests.running import Subscriber, send, wait_for
+from tests.streams.in_process import working
 from tests.watching import eventually
 
 USED = ALERTS, EVENTS, ORDERS, SNAPSHOTS, SUPPLIERS
@@ -38,17 +37,6 @@ EVENT = {"purchaser_id": "p", "description": "salt"}
 @pytest.fixture
 def settings(settings):
     return settings.model_copy(update={"partitions": 1})
-
-
-@asynccontextmanager
-async def working(settings):
-    stop = asyncio.Event()
-    task = asyncio.create_task(app.Worker(settings, "test").run(stop))
-    try:
-        yield task
-    finally:
-        stop.set()
-        await task
 
 
 def run_out(settings, sku):

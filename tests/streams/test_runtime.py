@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 from base64 import b64decode
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +24,7 @@ from purveyor.streams.runtime import runner
 from purveyor.streams.runtime.job import Job, JobResult
 from purveyor.streams.state.redis import connect_redis
 from tests.running import Subscriber, producer, send
+from tests.streams.in_process import working
 from tests.watching import alert
 
 
@@ -56,17 +56,6 @@ class Echo(Job):
 async def _only_echo(monkeypatch, settings):
     monkeypatch.setattr(app, "JOBS", (Echo,))
     await ensure_topics(settings)
-
-
-@asynccontextmanager
-async def working(settings):
-    stop = asyncio.Event()
-    task = asyncio.create_task(app.Worker(settings, "test").run(stop))
-    try:
-        yield task
-    finally:
-        stop.set()
-        await task
 
 
 def committed(settings, job=Echo.name):
